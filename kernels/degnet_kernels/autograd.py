@@ -1,55 +1,83 @@
-"""Autograd for the three operations, on (B, rows, D) tensors."""
+"""The three operations with autograd, on (B, rows, D) tensors.
+
+Tracers get the registered operators. Ordinary calls skip their dispatcher, which costs more than
+a small kernel, and without gradients they skip autograd too.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from degnet_kernels import chunked
+from degnet_kernels import gradients, ops
+from degnet_kernels.dispatch import backend
+
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-class _Reduction(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor | None, compute: Any, *options: Any) -> Any:
-        value, dx, dy = compute(x, y, *options)
-        ctx.save_for_backward(dx, dy)
-        return value
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        slopes = [s if s is None else s * grad[:, None, None] for s in ctx.saved_tensors]
-        return *slopes, None, None, None, None, None
+def hsic(x: Tensor, y: Tensor | None, lengths: Tensor | None, bandwidth: float | None) -> Tensor:
+    return _reduce("hsic", x, y, lengths, bandwidth)
 
 
-class _Pairwise(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor, weighted: bool, keep: bool) -> Any:
-        distances, inverse_norms = chunked.pairwise_l1(x, y, weighted, keep)
-        ctx.save_for_backward(x, y, distances if keep else None, inverse_norms)
-        return distances
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        x, y, distances, inverse_norms = ctx.saved_tensors
-        dx, dy = ctx.needs_input_grad[:2]
-        return (
-            *chunked.pairwise_l1_backward(grad, x, y, distances, inverse_norms, dx, dy),
-            None,
-            None,
-        )
+def mean_l1(x: Tensor, y: Tensor, lengths: Tensor | None, weighted: bool) -> Tensor:
+    return _reduce("mean_l1", x, y, lengths, weighted)
 
 
-def _needs(x: Tensor | None) -> bool:
+def pairwise_l1(x: Tensor, y: Tensor, weighted: bool) -> Tensor:
+    need_gradient = _needs_gradient(x) or _needs_gradient(y)
+    distances: Tensor
+    if _traced(x):
+        distances = ops.pairwise_l1(x, y, weighted, weighted and need_gradient)[0]
+    elif need_gradient:
+        distances = PairwiseL1.apply(x, y, weighted)
+    else:
+        distances = backend(x, y).pairwise_l1(x, y, weighted, False)[0]
+    return distances
+
+
+def _reduce(
+    name: str, x: Tensor, y: Tensor | None, lengths: Tensor | None, option: float | None
+) -> Tensor:
+    need_dx, need_dy = _needs_gradient(x), _needs_gradient(y)
+    value: Tensor
+    if _traced(x):
+        value = getattr(ops, name)(x, y, lengths, option, need_dx, need_dy)[0]
+    elif need_dx or need_dy:
+        value = Reduction.apply(x, y, name, (lengths, option, need_dx, need_dy))
+    else:
+        value = getattr(backend(x, y), name)(x, y, lengths, option, False, False)[0]
+    return value
+
+
+def _needs_gradient(x: Tensor | None) -> bool:
     return x is not None and x.requires_grad and torch.is_grad_enabled()
 
 
-def pairwise_l1(x: Tensor, y: Tensor, weighted: bool) -> Any:
-    return _Pairwise.apply(x, y, weighted, weighted and (_needs(x) or _needs(y)))
+def _traced(x: Tensor) -> bool:
+    return torch.compiler.is_compiling() or type(x) not in PLAIN_TYPES
 
 
-def mean_l1(x: Tensor, y: Tensor, lengths: Tensor | None, weighted: bool) -> Any:
-    return _Reduction.apply(x, y, chunked.mean_l1, lengths, weighted, _needs(x), _needs(y))
+class Reduction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor | None, name: str, options: tuple[Any, ...]) -> Any:
+        ctx.backend = backend(x, y)
+        value, dx, dy = getattr(ctx.backend, name)(x, y, *options)
+        gradients.save_slopes(ctx, x, y, (dx, dy))
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *gradients.reduction_gradients(ctx, grad, ctx.backend.scale), None, None
 
 
-def hsic(x: Tensor, y: Tensor | None, lengths: Tensor | None, bandwidth: float | None) -> Any:
-    return _Reduction.apply(x, y, chunked.hsic, lengths, bandwidth, _needs(x), _needs(y))
+class PairwiseL1(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, weighted: bool) -> Any:
+        ctx.backend = backend(x, y)
+        distances, inverse_norms = ctx.backend.pairwise_l1(x, y, weighted, keep=weighted)
+        gradients.save_pairs(ctx, x, y, distances, inverse_norms)
+        return distances
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *gradients.pairwise_gradients(ctx, grad, ctx.backend.pairwise_l1_backward), None

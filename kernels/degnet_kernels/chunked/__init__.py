@@ -2,5 +2,6 @@
 
 from degnet_kernels.chunked.hsic import hsic
 from degnet_kernels.chunked.l1 import mean_l1, pairwise_l1, pairwise_l1_backward
+from degnet_kernels.chunked.scale import scale
 
-__all__ = ["hsic", "mean_l1", "pairwise_l1", "pairwise_l1_backward"]
+__all__ = ["hsic", "mean_l1", "pairwise_l1", "pairwise_l1_backward", "scale"]

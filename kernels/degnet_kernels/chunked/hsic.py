@@ -18,30 +18,29 @@ def hsic(
     need_dy: bool,
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """HSIC of each batch entry, and its gradients."""
-    with torch.autocast(x.device.type, enabled=False):
-        dtype = result_dtype(x, y)
-        x = x.to(dtype)
-        valid, count = valid_rows(x, lengths)
-        count = count.clamp_min(1)
-        left = _Gram(x, valid, count, bandwidth)
-        right = left if y is None else _Gram(y.to(dtype), valid, count, bandwidth)
-        bands = list(chunks(x, x.shape[1], MIN_BAND_ROWS))
+    dtype = result_dtype(x, y)
+    x = x.to(dtype)
+    valid, count = valid_rows(x, lengths)
+    count = count.clamp_min(1)
+    left = _Gram(x, valid, count, bandwidth)
+    right = left if y is None else _Gram(y.to(dtype), valid, count, bandwidth)
+    bands = list(chunks(x, x.shape[1], MIN_BAND_ROWS))
 
-        # tr(KHLH) is the product of the row-centred matrices, less that of the centred row means.
-        products = torch.empty_like(left.row_means)
-        for band in bands:
-            k = left.centre_rows(*band)
-            products[band] = (k * (k if y is None else right.centre_rows(*band))).sum(-1, True)
-        left_offsets = left.offsets()
-        right_offsets = left_offsets if y is None else right.offsets()
-        products = without_padding(products - count * left_offsets * right_offsets, valid)
-        norm = (count - 1).clamp_min(1) ** -2
-        value = (products.sum(1, keepdim=True) * norm).flatten()
+    # tr(KHLH) is the product of the row-centred matrices, less that of the centred row means.
+    products = torch.empty_like(left.row_means)
+    for band in bands:
+        k = left.centre_rows(*band)
+        products[band] = (k * (k if y is None else right.centre_rows(*band))).sum(-1, True)
+    left_offsets = left.offsets()
+    right_offsets = left_offsets if y is None else right.offsets()
+    products = without_padding(products - count * left_offsets * right_offsets, valid)
+    norm = (count - 1).clamp_min(1) ** -2
+    value = (products.sum(1, keepdim=True) * norm).flatten()
 
-        weight = 2 * norm if y is None else norm  # alone, x stands on both sides
-        dx = left.gradient(right, right_offsets, weight, bands) if need_dx else None
-        dy = right.gradient(left, left_offsets, weight, bands) if need_dy else None
-        return value, dx, dy
+    weight = 2 * norm if y is None else norm  # alone, x stands on both sides
+    dx = left.gradient(right, right_offsets, weight, bands) if need_dx else None
+    dy = right.gradient(left, left_offsets, weight, bands) if need_dy else None
+    return value, dx, dy
 
 
 class _Gram:
@@ -66,8 +65,9 @@ class _Gram:
     def exponents(self, entries: slice, rows: slice) -> Tensor:
         """A band of log K."""
         z, squares = self.z[entries], self.squares[entries]
-        band = torch.baddbmm(squares.mT, z[:, rows], z.mT, beta=-1, alpha=2)
-        band.sub_(squares[:, rows]).clamp_max_(0).diagonal(rows.start, 1, 2).zero_()
+        # Autocast leaves in-place products alone.
+        band = (squares[:, rows] + squares.mT).baddbmm_(z[:, rows], z.mT, beta=-1, alpha=2)
+        band.clamp_max_(0).diagonal(rows.start, 1, 2).zero_()
         return band
 
     def valid_columns(self, band: Tensor, entries: slice) -> Tensor:

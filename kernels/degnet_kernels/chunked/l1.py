@@ -1,6 +1,8 @@
 """Plain and weighted ℓ1 distances in torch."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,19 +10,21 @@ from torch import Tensor
 from degnet_kernels.chunked.rows import chunks, valid_rows, without_padding
 from degnet_kernels.conventions import TINY, result_dtype
 
-Chunk = tuple[slice, slice, slice]  # batch entries, rows of x, rows of y
 MAX_COLUMNS = 256
+CDIST_WIDTH = 128  # on narrower rows the one pass of `cdist` beats three vectorised ones
 
 
 def pairwise_l1(x: Tensor, y: Tensor, weighted: bool, keep: bool) -> tuple[Tensor, Tensor | None]:
     """The distances and, if `keep`, the 1 / ‖δ‖₂ that the weighted gradient needs."""
     x, y = _widen(x, y)
+    if x.is_cpu and not weighted and x.shape[2] < CDIST_WIDTH:
+        return torch.cdist(x, y, p=1), None
     distances = x.new_empty(*x.shape[:2], y.shape[1])
     inverse_norms = torch.empty_like(distances) if keep else None
-    for chunk, delta in _differences(x, y):
-        distances[chunk], inverse_norm = _reduce(delta.abs_(), weighted)
+    for chunk in _differences(x, y, with_spare=weighted):
+        distances[chunk.pairs], inverse_norm = chunk.distances(weighted)
         if inverse_norms is not None and inverse_norm is not None:
-            inverse_norms[chunk] = inverse_norm
+            inverse_norms[chunk.pairs] = inverse_norm
     return distances, inverse_norms
 
 
@@ -35,14 +39,11 @@ def pairwise_l1_backward(
 ) -> tuple[Tensor | None, Tensor | None]:
     """Gradients of `pairwise_l1`; the two saved matrices are None for the plain distance."""
     x, y = _widen(x, y)
-    gradients = _Gradients(x, y, need_dx, need_dy)
-    for chunk, delta in _differences(x, y):
-        if distances is None or inverse_norms is None:
-            gradients.add(chunk, delta.sign_().mul_(grad[chunk][..., None]))
-        else:
-            slopes = _weighted_slopes(delta, grad[chunk], distances[chunk], inverse_norms[chunk])
-            gradients.add(chunk, slopes)
-    return gradients.dx, gradients.dy
+    dx, dy = _zeros_if(need_dx, x), _zeros_if(need_dy, y)
+    for chunk in _differences(x, y, with_spare=distances is not None):
+        saved = [t if t is None else t[chunk.pairs] for t in (distances, inverse_norms)]
+        chunk.add_gradients(dx, dy, grad[chunk.pairs], *saved)
+    return dx, dy
 
 
 def mean_l1(
@@ -54,19 +55,76 @@ def mean_l1(
     y = without_padding(y, valid)
     shares = without_padding((1 / (count * x.shape[1])).expand(-1, y.shape[1], 1), valid).mT
     row_means = x.new_zeros(x.shape[:2])
-    gradients = _Gradients(x, y, need_dx, need_dy)
-    for chunk, delta in _differences(x, y):
-        entries, rows, columns = chunk
+    dx, dy = _zeros_if(need_dx, x), _zeros_if(need_dy, y)
+    for chunk in _differences(x, y, with_spare=weighted or need_dx or need_dy):
+        entries, rows, columns = chunk.pairs
         share = shares[entries, :, columns]
-        distance, inverse_norm = _reduce(delta.abs(), weighted)
+        distance, inverse_norm = chunk.distances(weighted)
         row_means[entries, rows].add_((distance * share).sum(-1))
-        if not (need_dx or need_dy):
-            continue
-        if inverse_norm is None:
-            gradients.add(chunk, delta.sign_().mul_(share[..., None]))
-        else:
-            gradients.add(chunk, _weighted_slopes(delta, share, distance, inverse_norm))
-    return row_means.sum(-1), gradients.dx, gradients.dy
+        if need_dx or need_dy:
+            chunk.add_gradients(dx, dy, share, distance, inverse_norm)
+    return row_means.sum(-1), dx, dy
+
+
+class _Chunk(NamedTuple):
+    """δ = xᵢ − yⱼ for some of the pairs."""
+
+    pairs: tuple[slice, slice, slice]  # batch entries, rows of x, rows of y
+    delta: Tensor  # (entries, rows of x, rows of y, features), or with the last two swapped
+    spare: Tensor  # room for intermediate results; δ itself, if that may be overwritten
+    feature_axis: int
+
+    def distances(self, weighted: bool) -> tuple[Tensor, Tensor | None]:
+        """The distances and, if weighted, 1 / ‖δ‖₂."""
+        _, delta, spare, axis = self
+        if not weighted:
+            return torch.abs(delta, out=spare).sum(axis), None
+        inverse_norm = torch.mul(delta, delta, out=spare).sum(axis).clamp_min_(TINY).rsqrt_()
+        return spare.mul_(delta).abs_().sum(axis).mul_(inverse_norm), inverse_norm
+
+    def add_gradients(
+        self,
+        dx: Tensor | None,
+        dy: Tensor | None,
+        grad: Tensor,
+        distance: Tensor | None,
+        inverse_norm: Tensor | None,
+    ) -> None:
+        (entries, rows, columns), delta, spare, axis = self
+        if distance is None or inverse_norm is None:
+            slopes = delta.sign_()
+        else:  # δ (3|δ| − distance / ‖δ‖) / ‖δ‖
+            slopes = torch.abs(delta, out=spare)
+            slopes.sub_((distance * inverse_norm).unsqueeze(axis), alpha=1 / 3).mul_(delta)
+            grad = 3 * grad * inverse_norm
+        slopes.mul_(grad.unsqueeze(axis))
+        if dx is not None:
+            dx[entries, rows].add_(slopes.sum(2 if axis == 3 else 3))
+        if dy is not None:
+            dy[entries, columns].sub_(slopes.sum(1).movedim(axis - 1, 2))
+
+
+def _differences(x: Tensor, y: Tensor, with_spare: bool) -> Iterator[_Chunk]:
+    m, width = y.shape[1:]
+    column_count = min(m, MAX_COLUMNS)
+    # Torch vectorises along the last axis, so narrow rows give that place to the columns.
+    if width >= min(column_count, 64):
+        feature_axis, column_axis, left, right = 3, 2, x[:, :, None], y[:, None]
+    else:
+        feature_axis, column_axis, left, right = 2, 3, x[..., None], y.mT.contiguous()[:, None]
+    # One allocation serves every chunk: fresh memory would cost more than the arithmetic.
+    workspace = None
+    for entries, rows in chunks(x, column_count * width * (1 + with_spare)):
+        these = left[entries, rows]
+        for start in range(0, m, column_count):
+            those = right[entries].narrow(column_axis, start, min(column_count, m - start))
+            shape = (*these.shape[:2], *those.shape[2:])
+            if workspace is None:
+                workspace = x.new_empty(1 + with_spare, math.prod(shape))
+            buffers = workspace[:, : math.prod(shape)].view(-1, *shape).unbind()
+            delta = torch.sub(these, those, out=buffers[0])
+            pairs = entries, rows, slice(start, start + column_count)
+            yield _Chunk(pairs, delta, buffers[-1], feature_axis)
 
 
 def _widen(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,40 +132,5 @@ def _widen(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x.to(dtype).contiguous(), y.to(dtype).contiguous()
 
 
-def _differences(x: Tensor, y: Tensor) -> Iterator[tuple[Chunk, Tensor]]:
-    """Yield δ = xᵢ − yⱼ chunk by chunk, for the caller to overwrite."""
-    m, width = y.shape[1:]
-    for entries, rows in chunks(x, min(m, MAX_COLUMNS) * width):
-        left = x[entries, rows, None]
-        for start in range(0, m, MAX_COLUMNS):
-            columns = slice(start, start + MAX_COLUMNS)
-            yield (entries, rows, columns), left - y[entries, None, columns]
-
-
-def _reduce(size: Tensor, weighted: bool) -> tuple[Tensor, Tensor | None]:
-    """From |δ|, which is overwritten, to the distance and (if weighted) 1 / ‖δ‖₂."""
-    if not weighted:
-        return size.sum(-1), None
-    inverse_norm = torch.linalg.vector_norm(size, dim=-1).clamp_min_(TINY**0.5).reciprocal_()
-    return size.pow_(3).sum(-1).mul_(inverse_norm), inverse_norm
-
-
-def _weighted_slopes(delta: Tensor, grad: Tensor, distance: Tensor, inverse_norm: Tensor) -> Tensor:
-    """grad · ∂distance/∂δ = grad · δ (3|δ| − distance / ‖δ‖) / ‖δ‖."""
-    slopes = delta.abs().sub_((distance * inverse_norm)[..., None], alpha=1 / 3)
-    return slopes.mul_(delta).mul_((3 * grad * inverse_norm)[..., None])
-
-
-class _Gradients:
-    """Sums the slopes with respect to δ into whichever of dx and dy is wanted."""
-
-    def __init__(self, x: Tensor, y: Tensor, need_dx: bool, need_dy: bool) -> None:
-        self.dx = x.new_zeros(x.shape) if need_dx else None
-        self.dy = y.new_zeros(y.shape) if need_dy else None
-
-    def add(self, chunk: Chunk, slopes: Tensor) -> None:
-        entries, rows, columns = chunk
-        if self.dx is not None:
-            self.dx[entries, rows].add_(slopes.sum(2))
-        if self.dy is not None:
-            self.dy[entries, columns].sub_(slopes.sum(1))
+def _zeros_if(needed: bool, like: Tensor) -> Tensor | None:
+    return like.new_zeros(like.shape) if needed else None

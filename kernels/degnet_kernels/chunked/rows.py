@@ -5,15 +5,17 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-# A CPU wants a chunk to stay in its cache; an accelerator wants few launches.
-CPU_CHUNK_ELEMENTS = 2**18
+# A core wants its share of a chunk to stay in its cache; an accelerator wants few launches.
+CORE_CHUNK_ELEMENTS = 300_000
 ACCELERATOR_CHUNK_ELEMENTS = 2**23
 
 
 def chunks(x: Tensor, elements_per_row: int, min_rows: int = 1) -> Iterator[tuple[slice, slice]]:
     """Cover the first two axes of `x` with (entries, rows) slices of bounded size."""
     batch, n = x.shape[:2]
-    budget = CPU_CHUNK_ELEMENTS if x.is_cpu else ACCELERATOR_CHUNK_ELEMENTS
+    budget = (
+        CORE_CHUNK_ELEMENTS * torch.get_num_threads() if x.is_cpu else ACCELERATOR_CHUNK_ELEMENTS
+    )
     rows = max(min_rows, budget // elements_per_row)
     entries = max(1, rows // n)
     for entry in range(0, batch, entries):
