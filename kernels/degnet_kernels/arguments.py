@@ -42,7 +42,7 @@ def common_batch(x: Tensor, y: Tensor, same_axis: int) -> torch.Size:
         raise ValueError(
             f"the batch shapes of x and y, {tuple(x_batch)} and {tuple(y_batch)}, do not broadcast"
         )
-    return torch.broadcast_tensors(x[..., :0, :0], y[..., :0, :0])[0].shape[:-2]
+    return (x[..., :0, :0] + y[..., :0, :0]).shape[:-2]  # `broadcast_shapes` would import sympy
 
 
 def flatten(rows: Tensor, batch: torch.Size) -> Tensor:

@@ -39,9 +39,8 @@ def _reduce(
     name: str, x: Tensor, y: Tensor | None, lengths: Tensor | None, option: float | None
 ) -> Tensor:
     need_dx, need_dy = _needs_gradient(x), _needs_gradient(y)
-    value: Tensor
     if _traced(x):
-        value = getattr(ops, name)(x, y, lengths, option, need_dx, need_dy)[0]
+        value: Tensor = getattr(ops, name)(x, y, lengths, option, need_dx, need_dy)[0]
     elif need_dx or need_dy:
         value = Reduction.apply(x, y, name, (lengths, option, need_dx, need_dy))
     else:

@@ -39,7 +39,8 @@ def triton_backend():
             pickle.dump((job, args, kwargs), worker.stdin)
             worker.stdin.flush()
             result, failure = pickle.load(worker.stdout)
-            assert failure is None, failure
+            if failure:
+                pytest.fail(failure, pytrace=False)
             return result
 
         yield run

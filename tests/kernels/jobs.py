@@ -6,6 +6,7 @@ runs this file as a script and serves the functions below over its pipes.
 
 import contextlib
 import functools
+import importlib
 import pickle
 import sys
 import traceback
@@ -166,7 +167,22 @@ def _leaves(tensors, device):
     return [t.detach().to(device).requires_grad_(t.requires_grad) for t in tensors]
 
 
+def _mend_old_interpreter():
+    """Triton 3.6 reads loop bounds with `int(array)`, which NumPy 2.4 refuses."""
+    from triton.runtime import interpreter
+
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_with_item(tensor, scope):
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_with_item
+
+
 def _serve():
+    if importlib.import_module("triton").__version__.startswith("3.6"):
+        _mend_old_interpreter()
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
     while requests.peek(1):

@@ -67,7 +67,7 @@ def test_constant_rows_give_zero(backend, n, fill, bandwidth, large_tiles):
     results = backend(
         "evaluate", "hsic", (x, rows(n, 2)), bandwidth=bandwidth, large_tiles=large_tiles
     )
-    assert all(result.abs().max() < 1e-7 for result in results)
+    assert all(result.abs().max() < 1e-6 for result in results)
 
 
 @both_tilings

@@ -29,7 +29,8 @@ class Tile(NamedTuple):
     def columns(self) -> int:
         return self.GROUPS * self.LANES
 
-    def count(self, rows: int, columns: int) -> int:
+    def covering(self, rows: int, columns: int) -> int:
+        """How many of these tiles cover a matrix."""
         return ceil_div(rows, self.ROWS) * ceil_div(columns, self.columns)
 
 
@@ -109,7 +110,7 @@ def _plan_distances(
     batch: int, n: int, m: int, width: int, weighted: bool, device: torch.device
 ) -> Launch:
     def duration(tile: Tile) -> int:
-        waves = ceil_div(batch * tile.count(n, m), hardware(device).processors)
+        waves = ceil_div(batch * tile.covering(n, m), hardware(device).processors)
         padded_width = ceil_div(width, tile.STEP) * tile.STEP
         return waves * tile.ROWS * tile.columns * padded_width * DISTANCE_TILES[tile]
 
@@ -117,7 +118,7 @@ def _plan_distances(
     if weighted and tile.GROUPS == 4:
         tile = tile._replace(STEP=4)  # two accumulators leave fewer registers for operands
     return Launch(
-        l1_kernels.pairwise_l1_kernel, batch * tile.count(n, m),
+        l1_kernels.pairwise_l1_kernel, batch * tile.covering(n, m),
         n=n, m=m, width=width, WEIGHTED=weighted, **tile._asdict(),
     )  # fmt: skip
 
@@ -134,8 +135,8 @@ def _plan_slopes(
     device: torch.device,
 ) -> _TwoSidedPlan:
     tile = SMALL_SLOPE_TILE if batch * n * m * width <= SMALL_PROBLEM else SLOPE_TILE
-    x_split, x_programs = _side(batch * tile.count(n, width) * need_dx, m, device)
-    y_split, y_programs = _side(batch * tile.count(m, width) * need_dy, n, device)
+    x_split, x_programs = _side(batch * tile.covering(n, width) * need_dx, m, device)
+    y_split, y_programs = _side(batch * tile.covering(m, width) * need_dy, n, device)
     entry_stride, x_stride, y_stride = grad_strides
     launch = Launch(
         l1_kernels.pairwise_l1_backward_kernel, x_programs + y_programs, n=n, m=m, width=width,
