@@ -12,12 +12,12 @@ triton = pytest.importorskip("triton")
 tiled = importlib.import_module("degnet_kernels.tiled")
 launch = importlib.import_module("degnet_kernels.tiled.launch")
 
-# (backend, architecture, warp size), processors, and the shared memory that a program may have.
+# (backend, architecture, warp size), then processors, shared memory per program and capability.
 # Every card from sm_80 on is held to the 99 KiB of the smallest, sm_86.
 TARGETS = {
-    "sm_80": (("cuda", 80, 32), 108, 99 * 1024),
-    "sm_90": (("cuda", 90, 32), 132, 227 * 1024),
-    "gfx942": (("hip", "gfx942", 64), 304, 64 * 1024),
+    "sm_80": (("cuda", 80, 32), 108, 99 * 1024, (8, 0)),
+    "sm_90": (("cuda", 90, 32), 132, 227 * 1024, (9, 0)),
+    "gfx942": (("hip", "gfx942", 64), 304, 64 * 1024, (9, 4)),
 }
 
 
@@ -81,10 +81,10 @@ def compile_for(monkeypatch):
     """Turn the launches of a call into compilations, and return the compiled kernels."""
 
     def run(target_name, call):
-        target, processors, shared_memory = TARGETS[target_name]
+        target, *card = TARGETS[target_name]
         target = triton.backends.compiler.GPUTarget(*target)
         kernels = []
-        monkeypatch.setattr(launch, "H100", launch.Hardware(processors, shared_memory))
+        monkeypatch.setattr(launch, "H100", launch.Hardware(*card))
         monkeypatch.setattr(
             launch.Launch, "__call__", lambda *args: kernels.append(compile_launch(target, *args))
         )

@@ -9,6 +9,7 @@ from degnet_kernels.tiled import hsic_kernels
 from degnet_kernels.tiled.hsic_small_kernels import small_hsic_kernel
 from degnet_kernels.tiled.launch import (
     H100,
+    Hardware,
     Launch,
     cached_plan,
     ceil_div,
@@ -96,8 +97,8 @@ class _Tiling(NamedTuple):
         return ceil_div(width, block) * block, block
 
 
-def _choose_tiling(n: int, widest: int, alone: bool, shared_memory: int) -> _Tiling:
-    if shared_memory < 99 * 1024:
+def _choose_tiling(n: int, widest: int, alone: bool, card: Hardware) -> _Tiling:
+    if card.shared_memory < 99 * 1024:
         return _Tiling(64, 64, warps=4, stages=1, programs_per_processor=1)
     if widest <= RESIDENT_WIDTH and alone:
         return _Tiling(64, RESIDENT_WIDTH, warps=4, stages=2, programs_per_processor=2)
@@ -105,9 +106,10 @@ def _choose_tiling(n: int, widest: int, alone: bool, shared_memory: int) -> _Til
         widest > RESIDENT_WIDTH
         and alone
         and n >= LARGE_TILE_ROWS
-        and shared_memory >= H100.shared_memory
+        and card.capability == H100.capability
     ):
         # Wide rows are read again for every tile, so large tiles save the most traffic.
+        # They fit the shared memory of no other generation.
         return _Tiling(128, 64, warps=8, stages=3, programs_per_processor=1)
     return _Tiling(64, 64, warps=4, stages=2, programs_per_processor=2)
 
@@ -124,14 +126,14 @@ class _Passes:
         precision: float | None,
         device: torch.device,
     ) -> None:
-        processors, shared_memory = hardware(device)
-        tiling = _choose_tiling(n, max(width, other_width), not other_width, shared_memory)
+        card = hardware(device)
+        tiling = _choose_tiling(n, max(width, other_width), not other_width, card)
         tile, rows = tiling.tile, ELEMENTWISE_ROWS
         padded_width, block = tiling.fit(width)
         other_padded_width, other_block = tiling.fit(other_width)
         row_tiles = ceil_div(n, tile)
         padded = row_tiles * tile
-        slots = processors * tiling.programs_per_processor
+        slots = card.processors * tiling.programs_per_processor
         parts, span = split_axis(n, tile, batch * row_tiles, slots)
         strips = row_tiles * parts
         self.batch, self.padded, self.padded_width = batch, padded, padded_width

@@ -44,9 +44,10 @@ class Launch:
 class Hardware(NamedTuple):
     processors: int
     shared_memory: int  # the most that one program may have, in bytes
+    capability: tuple[int, int]
 
 
-H100 = Hardware(processors=132, shared_memory=227 * 1024)
+H100 = Hardware(processors=132, shared_memory=227 * 1024, capability=(9, 0))
 
 
 @functools.cache
@@ -55,7 +56,8 @@ def hardware(device: torch.device) -> Hardware:
     if device.type != "cuda":
         return H100
     properties = triton.runtime.driver.active.utils.get_device_properties(device.index)
-    return Hardware(properties["multiprocessor_count"], properties["max_shared_mem"])
+    capability = torch.cuda.get_device_capability(device)
+    return Hardware(properties["multiprocessor_count"], properties["max_shared_mem"], capability)
 
 
 class Split(NamedTuple):
