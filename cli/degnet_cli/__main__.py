@@ -1,0 +1,3 @@
+from degnet_cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Sweeps, their records and tables, and the analyses of the papers."""

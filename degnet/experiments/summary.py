@@ -1,0 +1,87 @@
+"""From records to means, deviations and paired differences."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import sqrt
+from statistics import fmean, stdev
+
+from degnet.errors import DegnetError, listed
+from degnet.experiments.printed import printed_accuracy
+from degnet.experiments.records import Cell, Record
+from degnet.methods.registry import METHODS
+
+BySeed = dict[int, float]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One cell of a table. Accuracies are fractions."""
+
+    task: str
+    shots: int
+    method: str
+    mean: float
+    std: float | None
+    """The sample deviation, which one seed does not give."""
+    seeds: int
+    published: float | None
+    difference: float | None = None
+    """From the baseline, over the seeds that both have."""
+    margin: float | None = None
+    """Half the width of that difference's 95% t interval."""
+
+
+def summarise(records: Iterable[Record], baseline: str | None = None) -> list[Summary]:
+    cells: dict[Cell, dict[int, Record]] = defaultdict(dict)
+    for record in records:
+        cells[record.plan.cell][record.plan.seed] = record
+    methods = sorted({cell.method for cell in cells}, key=table_order)
+    if baseline is not None and baseline not in methods:
+        raise DegnetError(f"There are no results for '{baseline}', only for {listed(methods)}.")
+    summaries = []
+    for cell in sorted(cells, key=lambda cell: (cell.task, table_order(cell.method), cell.shots)):
+        runs = cells[cell]
+        if len({run.plan.conditions for run in runs.values()}) > 1:
+            raise DegnetError(
+                f"The records of {cell.method} on {cell.task} mix settings or data. Run "
+                "`degnet bench` again to sort them."
+            )
+        others = cells.get(cell._replace(method=baseline or ""), {})
+        gains = [
+            run.accuracy - others[seed].accuracy
+            for seed, run in runs.items()
+            if cell.method != baseline and seed in others and _same_start(run, others[seed])
+        ]
+        scores = [run.accuracy for run in runs.values()]
+        summaries.append(
+            Summary(
+                *cell,
+                mean=fmean(scores),
+                std=stdev(scores) if len(scores) > 1 else None,
+                seeds=len(scores),
+                published=printed_accuracy(cell.method, cell.task, cell.shots),
+                difference=fmean(gains) if gains else None,
+                margin=t_margin(gains),
+            )
+        )
+    return summaries
+
+
+def _same_start(one: Record, other: Record) -> bool:
+    return (one.plan.source, one.plan.data) == (other.plan.source, other.plan.data)
+
+
+def t_margin(values: Sequence[float]) -> float | None:
+    if len(values) < 2:
+        return None
+    from scipy.special import stdtrit
+
+    return float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / sqrt(len(values))
+
+
+def table_order(method: str) -> tuple[int, str]:
+    """Baselines first and the default last, as in the papers. Variants follow their method."""
+    known = list(reversed(METHODS))
+    family = max((name for name in known if method.startswith(name)), key=len, default=None)
+    return known.index(family) if family else len(known), method

@@ -1,0 +1,155 @@
+"""Carrying out a suite: whatever has no record yet."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from degnet.data.images import LabelledImages, digest
+from degnet.data.load import load_pictures
+from degnet.data.pixels import Pictures, Shape, stack
+from degnet.data.tasks import Task, load_task
+from degnet.experiments.records import Plan, record_path, shelve_others, write_record
+from degnet.experiments.suite import Suite, TaskEntry
+from degnet.experiments.trial import Trial, run_trials
+from degnet.experiments.workers import Pool, open_pool
+from degnet.files import StrPath, check_writable, fingerprint
+from degnet.methods.registry import find_method
+from degnet.progress import report
+from degnet.runtime import Device
+from degnet.settings import override, values_of
+from degnet.stages.pretrain import plan_pretraining, pretrain
+from degnet.zoo.classifier import Classifier, load
+
+UNLABELLED_MARK = " + unlabelled"
+
+
+@dataclass
+class Tally:
+    ran: int = 0
+    reused: int = 0
+    failures: list[str] = field(default_factory=list)
+
+    def fail(self, plan: Plan, cause: object) -> None:
+        run = f"{plan.task}, {plan.shots} shots, {plan.method}, seed {plan.seed}"
+        self.failures.append(f"{run}: {cause}")
+
+
+class _Job(NamedTuple):
+    plan: Plan
+    task: Task
+    unlabeled: Pictures | None
+
+    @property
+    def source_seed(self) -> int:
+        fixed: int | None = self.plan.source["seed"]
+        return self.plan.seed if fixed is None else fixed
+
+    def source_path(self, folder: Path) -> Path:
+        recipe = self.plan.source | {"seed": self.source_seed}
+        return folder / "sources" / f"{fingerprint(recipe, self.plan.data['source'])}.safetensors"
+
+
+def bench(
+    suite: Suite,
+    out: StrPath,
+    *,
+    device: Device = None,
+    workers: int | None = 1,
+    together: int = 1,
+    ray: str | None = None,
+) -> Tally:
+    """Run what `out` lacks of `suite`. Each worker advances `together` runs at once."""
+    folder = Path(out)
+    jobs = [job for entry in suite.tasks for job in _jobs(suite, entry)]
+    check_writable(record_path(folder, jobs[0].plan), force=True)
+    shelve_others(folder, {job.plan.cell: job.plan.conditions for job in jobs})
+    missing = [job for job in jobs if not record_path(folder, job.plan).exists()]
+    tally = Tally(reused=len(jobs) - len(missing))
+    if not missing:
+        return tally
+    with open_pool(device, 1 if len(missing) == 1 else workers, ray) as pool:
+        trials = _trials(missing, _sources(missing, folder, pool), folder, tally)
+        groups = [trials[start : start + together] for start in range(0, len(trials), together)]
+        report("Sweep", 0, len(missing))
+        for position, results in pool([partial(run_trials, group) for group in groups]):
+            for turn, trial in enumerate(groups[position]):
+                result = results if isinstance(results, Exception) else results[turn]
+                if isinstance(result, Exception):
+                    tally.fail(trial.plan, result)
+                else:
+                    write_record(folder, result)
+                    tally.ran += 1
+            report("Sweep", tally.ran + len(tally.failures), len(missing))
+    return tally
+
+
+def _jobs(suite: Suite, entry: TaskEntry) -> Iterator[_Job]:
+    task = load_task(entry.source, entry.target, entry.test, suite.held_out)
+    task.split(max(suite.shots), seed=0)
+    chosen = suite.source
+    card, pretraining = plan_pretraining(
+        task.source, chosen.arch, chosen.size, chosen.channels, chosen.settings
+    )
+    source = {"arch": card.arch, "size": card.size, "channels": card.channels}
+    recipe = source | {"seed": chosen.seed, "settings": asdict(pretraining)}
+    data = {role: part.fingerprint for role, part in vars(task).items() if part is not None}
+    unlabeled = load_pictures(entry.unlabeled) if entry.unlabeled else None
+    if unlabeled is not None:
+        data["unlabeled"] = digest(unlabeled)
+    name = entry.name + (UNLABELLED_MARK if entry.unlabeled else "")
+    seeds = range(suite.first_seed, suite.first_seed + suite.seeds)
+    for seed, shots, method in product(seeds, suite.shots, suite.methods):
+        settings = values_of(override(find_method(method.method).settings, method.settings))
+        plan = Plan(name, shots, method.name, seed, method.method, settings, recipe, data)
+        yield _Job(plan, task, unlabeled)
+
+
+def _pretrain(data: LabelledImages, recipe: dict[str, Any], device: torch.device) -> Classifier:
+    return pretrain(data, **recipe, device=device)
+
+
+def _sources(jobs: list[_Job], folder: Path, pool: Pool) -> dict[Path, Classifier | Exception]:
+    """Source models are trained once and kept, so that every method starts from the same."""
+    needed = {job.source_path(folder): job for job in jobs}
+    untrained = [path for path in needed if not path.exists()]
+    works = []
+    for job in map(needed.__getitem__, untrained):
+        recipe = job.plan.source | {"seed": job.source_seed}
+        shape = Shape(recipe["size"], recipe["channels"])
+        works.append(partial(_pretrain, job.task.source.decoded(shape), recipe))
+    failed = {}
+    report("Source models", 0, len(works))
+    for done, (position, result) in enumerate(pool(works), start=1):
+        if isinstance(result, Exception):
+            failed[untrained[position]] = result
+        else:
+            result.save(untrained[position])
+        report("Source models", done, len(works))
+    return {path: failed.get(path) or load(path) for path in needed}
+
+
+def _trials(
+    jobs: list[_Job], sources: dict[Path, Classifier | Exception], folder: Path, tally: Tally
+) -> list[Trial]:
+    decoded = cache(LabelledImages.decoded)
+    extras: dict[str, torch.Tensor] = {}
+    trials = []
+    for job in jobs:
+        plan, source = job.plan, sources[job.source_path(folder)]
+        if isinstance(source, Exception):
+            tally.fail(plan, f"its source model failed: {source}")
+            continue
+        if job.unlabeled is not None and plan.task not in extras:
+            extras[plan.task] = stack(job.unlabeled, source.shape)
+        extra = extras.get(plan.task) if find_method(plan.recipe).takes_unlabelled else None
+        drawn = job.task.target.drawn(plan.shots, plan.seed)
+        shots = job.task.target.take(drawn).decoded(source.shape)
+        test = decoded(job.task.test or job.task.target, source.shape)
+        rows = drawn.nonzero()[:, 0].tolist()
+        trials.append(Trial(plan, source, rows, shots, test, extra))
+    return trials

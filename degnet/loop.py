@@ -1,0 +1,123 @@
+"""The one training loop, and the optimiser that steps hand their loss to."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from degnet.errors import DegnetError
+from degnet.progress import report
+from degnet.runtime import is_eager
+from degnet.together import giving_way
+
+WARM_UP_STEPS = 2
+REPLAYS_BETWEEN_CHECKS = 100
+
+
+class Descent:
+    """Adam over groups of `(parameters, rate)`. Calling it with a loss takes one step.
+
+    With `decay_over`, rates warm up for 5% of that many steps and then fall linearly to zero.
+    The schedule lives in tensors, so that it advances inside a CUDA graph.
+    """
+
+    def __init__(
+        self,
+        *groups: tuple[Iterable[Tensor], float],
+        betas: tuple[float, float] = (0.9, 0.999),
+        decay_over: int | None = None,
+    ) -> None:
+        members = [list(parameters) for parameters, _ in groups]
+        self.parameters = [parameter for group in members for parameter in group]
+        device = self.parameters[0].device
+        self.decay_over = decay_over
+        self.taken = torch.zeros((), device=device)
+        self.peaks = [rate for _, rate in groups]
+        self.rates = [torch.full((), rate, device=device) for rate in self.peaks]
+        self.adam = torch.optim.Adam(
+            [{"params": group, "lr": lr} for group, lr in zip(members, self.rates, strict=True)],
+            betas=betas,
+            fused=not is_eager(),
+            capturable=device.type == "cuda",
+        )
+
+    def __call__(self, loss: Tensor) -> Tensor:
+        if self.decay_over:
+            rising = (self.taken + 1) / (0.05 * self.decay_over)
+            share = torch.minimum(rising, 1 - self.taken / self.decay_over)
+            for rate, peak in zip(self.rates, self.peaks, strict=True):
+                rate.copy_(share * peak)
+        self.taken += 1
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss.backward(inputs=self.parameters)
+        self.update()
+        return loss.detach()
+
+    def update(self) -> None:
+        self.adam.step()
+
+
+def train(stage: str, step: Callable[[], Tensor], steps: int, device: torch.device) -> None:
+    """Run `step`, which returns its loss, `steps` times.
+
+    On a GPU the step is recorded once and replayed, so it must keep all its state in tensors
+    that it changes in place, and never read a tensor's value.
+    """
+    if not steps:
+        return
+    total_loss = torch.zeros((), device=device)
+    graph, done = None, 0
+
+    def advance() -> None:
+        total_loss.add_(step().detach())
+
+    report(stage, 0, steps)
+    with _side_stream(device):
+        while done < steps:
+            if done == WARM_UP_STEPS and _can_record(device):
+                graph = _record(advance)
+            if graph is None:
+                advance()
+            count = min(REPLAYS_BETWEEN_CHECKS, steps - done) if graph else 1
+            with giving_way():
+                if graph:
+                    for _ in range(count):
+                        graph.replay()
+                finite = bool(total_loss.isfinite())
+            done += count
+            if not finite:
+                raise DegnetError(
+                    f"{stage}: the loss was not finite by step {done}. Lower the rate with "
+                    "--set, and check that the model's weights and normalisation are sound."
+                )
+            report(stage, done, steps)
+
+
+def _can_record(device: torch.device) -> bool:
+    return device.type == "cuda" and not is_eager()
+
+
+def _record(advance: Callable[[], None]) -> torch.cuda.CUDAGraph:
+    # torch.cuda.graph would wait for the whole device, stalling runs on other streams.
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(capture_error_mode="relaxed")
+    try:
+        advance()
+    finally:
+        graph.capture_end()
+    return graph
+
+
+@contextmanager
+def _side_stream(device: torch.device) -> Iterator[None]:
+    """Graphs cannot be recorded on the default stream."""
+    if device.type != "cuda" or torch.cuda.current_stream() != torch.cuda.default_stream():
+        yield
+        return
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        yield
+    stream.synchronize()

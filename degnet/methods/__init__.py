@@ -1,0 +1,1 @@
+"""Each method is a short recipe over shared losses and parts, found by name."""

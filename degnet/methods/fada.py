@@ -1,0 +1,93 @@
+"""The adaptation module of the papers (DEG-Net, section 4.2): adversarial training on pairs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from degnet.data.sampler import Sampler
+from degnet.data.warp import jitter
+from degnet.loop import Descent, train
+from degnet.methods.batch_norm import reestimate
+from degnet.methods.budget import affordable
+from degnet.methods.losses import confusion_loss, confusion_weight, discriminator_loss
+from degnet.methods.method import Problem
+from degnet.settings import Count, Weight, Whole
+from degnet.zoo.classifier import Classifier
+from degnet.zoo.discriminator import group_discriminator
+
+
+@dataclass(frozen=True)
+class FadaSettings:
+    discriminator_steps: Whole = 100
+    steps: Count = 50
+    rate: Weight = 1e-3
+    pairs: Count = 32
+    """In each of the four groups."""
+    confusion: Weight = 1.0
+    """Scales γ of Eq. 13."""
+    augment: bool = False
+    """Resize, shift and turn the generated images."""
+    supervised_generated: Whole = 0
+    """Generated images of each class that also count as labelled (Eq. 23)."""
+
+
+def draw_pairs(generated: Sampler, shots: Sampler, pairs: int) -> tuple[Tensor, Tensor]:
+    """Images and labels in five runs: an anchor, then its partner in each of groups 1 to 4."""
+    classes = len(shots.counts)
+    same = shots.labels[shots.balanced_rows(pairs)]
+    other = (same + torch.randint_like(same, 1, classes)) % classes
+    runs = [(generated, same), (generated, same), (shots, same), (generated, other), (shots, other)]
+    images = torch.stack([sampler[sampler.rows_of(labels)] for sampler, labels in runs])
+    return images, torch.stack([labels for _, labels in runs])
+
+
+def join_pairs(embeddings: Tensor) -> Tensor:
+    """φ of Eq. 12: from (5, pairs, D) to (4 groups, pairs, 2D)."""
+    anchors, partners = embeddings[:1], embeddings[1:]
+    return torch.cat([anchors.expand_as(partners), partners], dim=-1)
+
+
+def fada(
+    problem: Problem, generated: Sampler, settings: FadaSettings, refresh: Callable[[], object]
+) -> Classifier:
+    """Adapt on `generated`, whose images `refresh` may replace before each step."""
+    model, shots, device = problem.student(), problem.shots, problem.device
+    width = problem.source.read_all(shots.images[:1]).embedding.shape[1]
+    discriminator = group_discriminator(width).to(device)
+    improve_discriminator = Descent((discriminator.parameters(), settings.rate))
+    improve_model = Descent((model.parameters(), settings.rate))
+    pairs = affordable(5 * settings.pairs, model.shape) // 5
+
+    def read_pairs() -> tuple[Tensor, Tensor, Tensor]:
+        images, labels = draw_pairs(generated, shots, pairs)
+        for run in (0, 1, 3) if settings.augment else ():
+            images[run] = jitter(images[run])
+        _, embeddings, logits = model.read(images.flatten(0, 1))
+        by_run = (5, pairs)
+        return join_pairs(embeddings.unflatten(0, by_run)), logits.unflatten(0, by_run), labels
+
+    def discriminator_step() -> Tensor:
+        with torch.no_grad():
+            joined, _, _ = read_pairs()
+        return improve_discriminator(discriminator_loss(discriminator(joined)))
+
+    def adaptation_step() -> Tensor:
+        refresh()
+        joined, logits, labels = read_pairs()
+        gamma = settings.confusion * confusion_weight(improve_model.taken / settings.steps)
+        loss = F.cross_entropy(logits[2::2].flatten(0, 1), labels[2::2].flatten())
+        loss = loss + gamma * confusion_loss(discriminator(joined))
+        if settings.supervised_generated:
+            rows = generated.table[:, : settings.supervised_generated].flatten()
+            loss = loss + F.cross_entropy(
+                model.read(generated[rows]).logits, generated.labels[rows]
+            )
+        loss = improve_model(loss)
+        return loss + improve_discriminator(discriminator_loss(discriminator(joined.detach())))
+
+    train("Training the discriminator", discriminator_step, settings.discriminator_steps, device)
+    train("Adapting", adaptation_step, settings.steps, device)
+    return reestimate(model, lambda: shots[shots.balanced_rows(affordable(128, model.shape))])

@@ -1,0 +1,53 @@
+"""The equations of the DEG-Net paper, one function each, under the paper's numbers."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from degnet_kernels import hsic, mean_l1, pairwise_l1
+
+
+def classification_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Eq. 6: the source model should be sure of each generated image's class."""
+    return (logits.softmax(-1).gather(1, labels[:, None]) - 1).square().mean()
+
+
+def largest_distance(points: Tensor) -> Tensor:
+    """M of Eq. 7, over (N, D) points."""
+    return pairwise_l1(points, points, weighted=True).max().clamp(min=1e-12)
+
+
+def similarity_loss(
+    generated: Tensor, shots: Tensor, counts: Tensor, largest: Tensor | float
+) -> Tensor:
+    """Eq. 7: each class of `generated` (K, B, D) should lie near its `counts` shots (K, n, D)."""
+    return mean_l1(generated, shots, weighted=True, lengths=counts).mean() / largest
+
+
+def diversity_loss(features: Tensor) -> Tensor:
+    """Eq. 10: the features (K, B, D) within each class should be weakly dependent."""
+    # The root has no derivative at zero.
+    return hsic(features).clamp(min=1e-12).sqrt().mean()
+
+
+def discriminator_loss(group_logits: Tensor) -> Tensor:
+    """Eq. 12: name the group of each pair, from logits (4 groups, pairs, 4)."""
+    return -group_logits.log_softmax(-1).diagonal(dim1=0, dim2=2).mean()
+
+
+def confusion_loss(group_logits: Tensor) -> Tensor:
+    """The group terms of Eq. 13: pairs that hold a shot should pass for generated pairs."""
+    beliefs = group_logits.log_softmax(-1)
+    return -beliefs[1, :, 0].mean() - beliefs[3, :, 2].mean()
+
+
+def confusion_weight(progress: Tensor) -> Tensor:
+    """γ of Eq. 13, as adaptation goes from 0 to 1."""
+    return 2 / (1 + torch.exp(-10 * progress)) - 1
+
+
+def information_loss(logits: Tensor) -> Tensor:
+    """SHOT's objective: be sure of each image, and use every class."""
+    probabilities = logits.softmax(-1)
+    overall = probabilities.mean(0)
+    return F.cross_entropy(logits, probabilities) + (overall * (overall + 1e-6).log()).sum()

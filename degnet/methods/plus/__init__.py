@@ -1,0 +1,1 @@
+"""The default method: generate from the source, read the domain, restyle, adapt."""

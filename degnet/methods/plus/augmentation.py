@@ -1,0 +1,63 @@
+"""Batches that look like the new domain, as strongly as the reading calls for."""
+
+import torch
+from torch import Tensor
+
+from degnet.data import restyle
+from degnet.data.sampler import Sampler
+from degnet.data.warp import mirror, scaling, sometimes, transform, warp
+from degnet.methods.plus.reading import Reading
+
+
+class Augmentation:
+    def __init__(self, shots: Sampler, reading: Reading, restyling: bool) -> None:
+        self.shots, self.reading = shots, reading
+        self.restyling = reading.distance * restyling
+        still = reading.layout.new_zeros(1)
+        self.layout = scaling(still, still).lerp(reading.layout, reading.push)
+        thumbnails = shots.images[:, :, :: 1 + shots.images.shape[-1] // 64]
+        self.tones = restyle.sorted_tones(thumbnails)
+
+    def vary(self, images: Tensor, labels: Tensor, strength: float = 1.0) -> Tensor:
+        """Other examples of the same classes in the same style."""
+        push, clutter = self.reading.push, self.reading.clutter
+        images = mirror(images, self.reading.mirroring[labels])
+        # Free-standing figures bend far more than print in a cluttered frame.
+        elastic = 0.06 * (2 - clutter) * self.reading.drawn
+        images = warp(images, strength * (0.5 + 0.5 * push), elastic)
+        return restyle.vary_weight(images, 0.7 * push) if push else images
+
+    def of_shots(self, images: Tensor, labels: Tensor) -> Tensor:
+        chance = 0.3 + 0.3 * self.reading.clutter
+        return self._restyle(self.vary(images, labels, 0.8), chance * self.reading.drawn)
+
+    def of_generated(self, images: Tensor, labels: Tensor) -> Tensor:
+        reading = self.reading
+        if self.restyling:
+            images = transform(self._with_polarity(images), self.layout)
+            if crowding := 0.7 * reading.clutter * reading.push:
+                images = restyle.crowd(images, crowding)
+        return self._restyle(self.vary(images, labels), 0.6 + 0.3 * reading.clutter)
+
+    def _with_polarity(self, images: Tensor) -> Tensor:
+        if not self.reading.polarity:
+            return 1 - images if self.reading.inverted else images
+        wrong = self.reading.polarity * restyle.polarity(images) < 0
+        return torch.where(wrong[:, None, None, None], 1 - images, images)
+
+    def _restyle(self, images: Tensor, chance: float) -> Tensor:
+        """Each image takes the look of a random shot."""
+        reading = self.reading
+        if not chance * self.restyling:
+            return images
+        rows = self.shots.balanced_rows(len(images))
+        references = self.shots[rows]
+        styled = restyle.vary_focus(restyle.match_saturation(images, references))
+        if not reading.polarity:
+            styled = sometimes(0.5 * reading.drawn, 1 - styled, styled)
+        matched = restyle.match_tones(styled, self.tones[rows] / 255)
+        styled = sometimes(0.5, matched, restyle.match_contrast(styled, references))
+        styled = sometimes(0.5 + 0.5 * reading.clutter, restyle.vary_tones(styled), styled)
+        styled = sometimes(reading.drawn, restyle.borrow_margins(styled, references), styled)
+        images = sometimes(chance * self.restyling, styled.clamp(0, 1), images)
+        return sometimes(0.5 * reading.push, restyle.erase_patch(images), images)

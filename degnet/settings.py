@@ -1,0 +1,45 @@
+"""Settings are frozen dataclasses. Options, TOML files and records all derive from them."""
+
+import dataclasses
+import tomllib
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from degnet.errors import DegnetError, listed
+from degnet.files import StrPath, read_text
+
+Count = Annotated[int, Field(ge=1)]
+Several = Annotated[int, Field(ge=2)]
+Whole = Annotated[int, Field(ge=0)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+Overrides = Mapping[str, Any]
+S = TypeVar("S")
+
+
+def values_of(settings: Any) -> dict[str, Any]:
+    return dataclasses.asdict(settings)
+
+
+def override(defaults: S, changes: Overrides | None) -> S:
+    """`defaults` with `changes`, which may be text, converted and checked."""
+    values = values_of(defaults)
+    if unknown := [key for key in changes or {} if key not in values]:
+        known = listed(values, most=40) or "none"
+        raise DegnetError(f"Unknown setting {listed(unknown)}. The settings here are: {known}.")
+    try:
+        return TypeAdapter(type(defaults)).validate_python({**values, **(changes or {})})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        raise DegnetError(f"Setting {key} = {problem['input']!r}: {problem['msg']}.") from error
+
+
+def read_toml(path: StrPath) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise DegnetError(f"{path} is not valid TOML: {error}.") from error

@@ -1,0 +1,1 @@
+"""Classifiers, generators, the group discriminator, and the files that models live in."""

@@ -1,0 +1,75 @@
+"""Everything about a classifier but its weights."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isfinite
+from typing import Self
+
+from degnet.data.pixels import Shape
+from degnet.errors import DegnetError, listed
+from degnet.limits import check_limit
+from degnet.zoo.architectures import Architecture
+
+CUSTOM = "custom"
+
+
+@dataclass(frozen=True)
+class Card:
+    arch: str
+    classes: tuple[str, ...]
+    size: int
+    channels: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    features: str | None = None
+    """The layer whose output is the semantic features; by default they are the embedding."""
+    head: str | None = None
+    """The layer whose input is the embedding; by default the last with an output per class."""
+
+    def __post_init__(self) -> None:
+        check_limit("classes", len(self.classes), "The model", "Use a smaller label set.")
+        check_limit("pixels a side of model input", self.size, "--size", "Choose a smaller one.")
+        if len(self.classes) < 2:
+            raise DegnetError(f"A classifier needs two classes or more, not {len(self.classes)}.")
+        if repeated := [name for name, count in Counter(self.classes).items() if count > 1]:
+            raise DegnetError(f"Class {listed(repeated)} is named twice. Give each its own name.")
+        if self.size < 8 or self.channels not in (1, 3):
+            raise DegnetError("--size must be at least 8, and --channels 1 or 3.")
+        if {len(self.mean), len(self.std)} - {1, self.channels}:
+            raise DegnetError("--mean and --std take one value, or one for each channel.")
+        if min(self.std) <= 0 or not all(map(isfinite, self.mean + self.std)):
+            raise DegnetError("--mean and --std must be finite, and --std above 0.")
+        if max(self.mean + self.std) > 1:
+            raise DegnetError("--mean and --std are for pixels in [0, 1]. Divide yours by 255.")
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.size, self.channels)
+
+    @classmethod
+    def of(
+        cls,
+        architecture: Architecture,
+        classes: Sequence[str],
+        size: int | None = None,
+        channels: int | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> Self:
+        """What is not given comes from the architecture."""
+        size = architecture.shape.size if size is None else size
+        channels = architecture.shape.channels if channels is None else channels
+
+        def usual(values: tuple[float, ...]) -> tuple[float, ...]:
+            return values if len(values) == channels else (sum(values) / len(values),)
+
+        return cls(
+            architecture.name,
+            tuple(classes),
+            size,
+            channels,
+            tuple(mean or usual(architecture.mean)),
+            tuple(std or usual(architecture.std)),
+            architecture.features,
+        )

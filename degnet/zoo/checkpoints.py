@@ -1,0 +1,160 @@
+"""Taking in weights as training scripts save them, without running anything that they hold."""
+
+import argparse
+import pathlib
+import pickle
+import re
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from degnet.errors import DegnetError, listed
+from degnet.files import StrPath, damaged, existing
+from degnet.zoo.architectures import find_architecture
+from degnet.zoo.card import Card
+from degnet.zoo.classifier import Classifier, blank_network
+from degnet.zoo.model_file import starts_as_safetensors
+
+WRAPPERS = {"module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?)(?![a-z])", re.IGNORECASE)
+
+Weights = dict[str, Tensor]
+
+
+class Imported(NamedTuple):
+    model: Classifier
+    found_under: str
+    """Where in the file the weights were; empty for its top level."""
+    averaged: bool
+
+
+def import_checkpoint(
+    path: StrPath,
+    arch: str,
+    classes: Sequence[str],
+    *,
+    size: int | None = None,
+    channels: int | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+) -> Imported:
+    """Load a checkpoint strictly into `arch`, taking averaged (EMA) weights if it has them."""
+    card = Card.of(find_architecture(arch), classes, size, channels, mean, std)
+    stored = _flatten(_read(existing(path)))
+    network = blank_network(card)
+    wanted = {_unwrapped(key): value for key, value in network.state_dict().items()}
+    candidates = dict(_candidates(stored, wanted))
+    faults = {prefix: _faults(weights, wanted) for prefix, weights in candidates.items()}
+    fitting = [prefix for prefix in candidates if not faults[prefix]]
+    if not fitting:
+        nearest = min(faults.values(), key=len, default=["none of its layers is in the file"])
+        more = f" and {len(nearest) - 3} more" if len(nearest) > 3 else ""
+        raise DegnetError(
+            f"{path} does not fit {card.arch} with {len(classes)} classes: "
+            f"{'; '.join(nearest[:3])}{more}. Check --arch, --classes, --size and --channels."
+        )
+    averaged = [prefix for prefix in fitting if AVERAGED.search(prefix)]
+    prefix, *others = averaged or fitting
+    weights = wanted | candidates[prefix]
+    if any(not _same(candidates[other], candidates[prefix]) for other in others):
+        raise DegnetError(
+            f"{path} holds several models, under {listed([prefix, *others])}. Save just one."
+        )
+    if not all(weights[key].isfinite().all() for key in wanted):
+        raise DegnetError(f"{path} holds weights that are not finite. Use an earlier checkpoint.")
+    network.load_state_dict({key: weights[_unwrapped(key)] for key in network.state_dict()})
+    return Imported(Classifier(network, card).check_runs(), prefix.rstrip("."), bool(averaged))
+
+
+def _inert_types() -> list[Any]:
+    """What training scripts keep beside their weights. Building these runs none of their code."""
+    numbers: Any = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+    dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
+    return [
+        *(argparse.Namespace, SimpleNamespace, OrderedDict, dict, list, range, slice),
+        *(np.dtype, np.ndarray, *dtypes, *numbers),
+        *((each, f"numpy.core.multiarray.{each.__name__}") for each in numbers),
+        *(
+            (pathlib.PurePath, f"{module}.{name}")
+            for module in ("pathlib", "pathlib._local")
+            for name in ("PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath")
+        ),
+    ]
+
+
+def _read(path: Path) -> object:
+    if path.is_dir():
+        raise DegnetError(f"{path} is a folder. Give the checkpoint file.")
+    try:
+        if starts_as_safetensors(path):
+            return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals(_inert_types()), path.open("rb") as file:
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        if code := re.search(r"GLOBAL (\S+)", str(error)):
+            raise DegnetError(
+                f"{path} holds a pickled {code[1]}, and loading that could run code. Ask for "
+                "the weights alone: torch.save(model.state_dict(), ...)."
+            ) from error
+        raise DegnetError(f"{path} is not a torch or safetensors file of weights.") from error
+    except (SafetensorError, RuntimeError, OSError, EOFError, LookupError, ValueError) as error:
+        raise damaged(path, "it cannot be read as a checkpoint") from error
+
+
+def _unwrapped(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in WRAPPERS)
+
+
+def _flatten(stored: object, prefix: str = "") -> Weights:
+    """Every tensor under its dotted path, so that nesting and name prefixes are one case."""
+    if isinstance(stored, Tensor):
+        return {_unwrapped(prefix.rstrip(".")): stored}
+    if isinstance(stored, list | tuple):
+        stored = dict(enumerate(stored))
+    found: Weights = {}
+    for key, value in stored.items() if isinstance(stored, Mapping) else ():
+        found |= _flatten(value, f"{prefix}{key}.")
+    return found
+
+
+def _candidates(stored: Weights, wanted: Weights) -> Iterator[tuple[str, Weights]]:
+    """Each prefix under which the network's first weight appears, with all that lies under it."""
+    first = next(iter(wanted))
+    prefixes = [key.removesuffix(first) for key in stored if f".{key}".endswith(f".{first}")]
+    for prefix in prefixes:
+        under = {key.removeprefix(prefix): stored[key] for key in stored if key.startswith(prefix)}
+        # Counters and other copies of the model may sit beside it; a stray layer may not.
+        others = tuple(each.removeprefix(prefix) for each in prefixes if len(each) > len(prefix))
+        yield (
+            prefix,
+            {
+                key: value
+                for key, value in under.items()
+                if key in wanted or (key.endswith((".weight", ".bias")) and not key.startswith(others))
+            },
+        )
+
+
+def _faults(weights: Weights, wanted: Weights) -> list[str]:
+    needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
+    return [
+        *(
+            f"{key} is {tuple(weights[key].shape)}, not {tuple(wanted[key].shape)}"
+            for key in needed
+            if key in weights and weights[key].shape != wanted[key].shape
+        ),
+        *(f"{key} is missing" for key in needed if key not in weights),
+        *(f"{key} is not expected" for key in weights if key not in wanted),
+    ]
+
+
+def _same(one: Weights, other: Weights) -> bool:
+    return all(one[key].float().equal(other[key].float()) for key in one.keys() & other.keys())

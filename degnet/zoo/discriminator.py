@@ -1,0 +1,16 @@
+"""The group discriminator of FADA (Motiian et al., 2017)."""
+
+from torch import nn
+
+GROUPS = 4
+
+
+def group_discriminator(embedding_width: int) -> nn.Module:
+    """From two joined embeddings to logits for the group that the pair belongs to."""
+    return nn.Sequential(
+        nn.Linear(2 * embedding_width, 64),
+        nn.ReLU(),
+        nn.Linear(64, 64),
+        nn.ReLU(),
+        nn.Linear(64, GROUPS),
+    )

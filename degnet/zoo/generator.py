@@ -1,0 +1,76 @@
+"""The image generator, for any size: one network for all classes, or one for each."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from degnet.data.pixels import Shape
+from degnet.runtime import is_eager, mixed_precision
+
+CODE_WIDTH = 100
+
+
+class Generator(nn.Module):
+    """A DCGAN from a code and a one-hot class to an image in [0, 1].
+
+    With `separate`, every class has weights of its own, and all run as one grouped network.
+    With `smooth`, it draws at half size and enlarges, which rules out pixel-level noise.
+    """
+
+    def __init__(
+        self,
+        classes: int,
+        shape: Shape,
+        separate: bool = False,
+        smooth: bool = False,
+    ) -> None:
+        super().__init__()
+        self.classes, self.shape = classes, shape
+        self.groups = groups = classes if separate else 1
+        doublings = max(1, math.ceil(math.log2(shape.size / 16)))
+        self.side = math.ceil(shape.size / 2 ** (doublings + 1))
+        width = 64
+        inputs = CODE_WIDTH + (0 if separate else classes)
+        self.projection = nn.Parameter(0.02 * torch.randn(groups, inputs, self.side**2 * width))
+
+        def double(inputs: int, outputs: int) -> nn.Module:
+            return nn.ConvTranspose2d(inputs * groups, outputs * groups, 4, 2, 1, groups=groups)
+
+        def activate(width: int) -> list[nn.Module]:
+            return [nn.BatchNorm2d(width * groups, track_running_stats=False), nn.LeakyReLU(0.2)]
+
+        layers = activate(width)
+        for _ in range(doublings):
+            layers += [double(width, 32), *activate(32)]
+            width = 32
+        if smooth:
+            layers += [nn.Conv2d(width * groups, shape.channels * groups, 3, 1, 1, groups=groups)]
+        else:
+            layers += [double(width, shape.channels)]
+        self.body = nn.Sequential(*layers)
+        if not is_eager():
+            self.body.to(memory_format=torch.channels_last)
+
+    def forward(self, codes: Tensor, labels: Tensor, detail: Tensor | None = None) -> Tensor:
+        """Images for `codes` (N, 100). Separate generators take whole classes, in order.
+
+        `detail` is added to each drawing before it is enlarged.
+        """
+        if self.groups == 1:
+            one_hot = labels[:, None] == torch.arange(self.classes, device=labels.device)
+            codes = torch.cat([codes, one_hot], dim=1)
+        with mixed_precision(codes.device):
+            maps = codes.unflatten(0, (self.groups, -1)) @ self.projection
+            maps = rearrange(maps, "g n (h w c) -> n h w (g c)", h=self.side, w=self.side)
+            maps = maps.permute(0, 3, 1, 2)
+            drawn: Tensor = self.body(maps.contiguous() if is_eager() else maps)
+        drawn = rearrange(drawn.float(), "n (g c) h w -> (g n) c h w", g=self.groups)
+        if detail is not None:
+            drawn = drawn + F.interpolate(detail, drawn.shape[-2:], mode="bilinear")
+        if drawn.shape[-1] != self.shape.size:
+            drawn = F.interpolate(drawn, self.shape.size, mode="bilinear")
+        # Overshooting lets a pixel reach pure black or white.
+        return (0.5 + 0.55 * drawn.tanh()).clamp(0, 1)

@@ -1,0 +1,112 @@
+import json
+from functools import partial
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import degnet
+from degnet import loop
+from degnet.methods.registry import METHODS
+from degnet.profiling.stages import chrome_trace
+from degnet.together import run_together
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+STALLS_A_GPU = ("_local_scalar_dense", "nonzero", "lift_fresh", "bincount", "equal", "linalg_")
+
+
+class Recording(TorchDispatchMode):
+    """What a CUDA graph would keep of a step: its operations, their sizes and constants."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        if operation.namespace == "aten":
+            leaves = tree_leaves((arguments, options))
+            self.calls.append((str(operation), [getattr(each, "shape", each) for each in leaves]))
+        return operation(*arguments, **options or {})
+
+
+@pytest.fixture
+def recorded_steps(monkeypatch):
+    stages = {}
+
+    def train(stage, step, steps, device):
+        for _ in range(loop.WARM_UP_STEPS):
+            step()
+        for _ in range(2):
+            with Recording() as recording:
+                step()
+            stages.setdefault(stage, []).append(recording.calls)
+
+    for name in ["stages.pretrain", "methods.plus.recipe", "methods.plus.generation"]:
+        monkeypatch.setattr(f"degnet.{name}.train", train)
+    for name in ["fada", "generation", "fine_tuning"]:
+        monkeypatch.setattr(f"degnet.methods.{name}.train", train)
+    return stages
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "wa"])
+def test_steps_can_be_replayed(recorded_steps, source, shots, brief, method):
+    extra = {"unlabeled": shots} if METHODS[method].takes_unlabelled else {}
+    degnet.adapt(source, shots, method, settings=brief(method, steps=40), device="cpu", **extra)
+    degnet.pretrain(shots, settings={"steps": 10, "batch": 4}, device="cpu")
+    assert len(recorded_steps) > 2
+    for first, second in recorded_steps.values():
+        assert first == second
+        assert not [name for name, _ in first if any(word in name for word in STALLS_A_GPU)]
+
+
+def test_recording_a_graph_neither_adds_nor_loses_steps(monkeypatch):
+    class Graph:
+        def __init__(self, advance):
+            self.replay = advance
+
+    count, seen = torch.zeros(()), []
+    monkeypatch.setattr(loop, "_record", Graph)
+    monkeypatch.setattr(loop, "_can_record", lambda device: True)
+    with degnet.reporting(lambda stage, done, total: seen.append(done)):
+        degnet.train("Counting", lambda: count.add_(1), 150, count.device)
+    assert (count, seen) == (150, [0, 1, 2, 102, 150])
+
+
+def test_rates_warm_up_and_fall():
+    weight, rates = torch.zeros(1, requires_grad=True), []
+    descend = degnet.Descent(([weight], 2.0), decay_over=100)
+    for _ in range(100):
+        descend(weight.sum())
+        rates.append(float(descend.rates[0]))
+    assert [rates[0], rates[5], rates[50], rates[99]] == pytest.approx([0.4, 1.9, 1, 0.02], abs=1e-5)
+    assert weight.item() == pytest.approx(-sum(rates), rel=1e-3)
+
+
+def test_runs_together_equal_runs_alone(source, shots, brief, same_weights):
+    run = partial(degnet.adapt, source, shots, "degnet", settings=brief("degnet"), device="cpu")
+    runs, state = [partial(run, seed=seed) for seed in range(3)], torch.get_rng_state()
+    together = run_together(runs, torch.device("cpu"))
+    assert torch.get_rng_state().equal(state)
+    assert all(same_weights(model, alone()) for model, alone in zip(together, runs, strict=True))
+    assert not same_weights(together[0], together[1])
+
+
+@needs_gpu
+@pytest.mark.parametrize("method", METHODS)
+def test_methods_learn_from_graphs_alone_and_together(source, shots, brief, method):
+    settings = brief(method) | ({} if method == "wa" else {"steps": 40})
+    run = partial(degnet.adapt, source, shots, method, settings=settings, device="cuda")
+    before = degnet.evaluate(source, shots).accuracy
+    for model in [run(), *run_together([run] * 3, torch.device("cuda", 0))]:
+        assert degnet.evaluate(model, shots).accuracy >= min(before, 0.75)
+
+
+@needs_gpu
+def test_trace_shows_the_triton_kernels_in_the_generator_step(source, shots, brief):
+    trace = chrome_trace(lambda: degnet.generate(source, shots, settings=brief("degnet-plus")))
+    events = json.loads(trace)["traceEvents"]
+    kernels = " ".join(event["name"] for event in events if event.get("cat") == "kernel")
+    assert "hsic" in kernels
+    assert "l1" in kernels

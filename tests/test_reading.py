@@ -1,0 +1,69 @@
+"""The default method reads its settings from the model and the shots."""
+
+import pytest
+import torch
+
+import degnet
+from degnet.data import restyle
+from degnet.data.pixels import to_float, to_uint8
+from degnet.data.sampler import Sampler
+from degnet.data.warp import scaling, transform
+from degnet.methods.plus.muon import orthogonalised
+from degnet.methods.plus.reading import read_domain
+from degnet.methods.symmetry import mirror_chances
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def read(source, printed):
+    def run(change):
+        torch.manual_seed(0)
+        shots = printed.draw(8)
+        changed = Sampler(to_uint8(change(to_float(shots.images))), shots.labels, CPU)
+        known = Sampler(printed.images, printed.labels, CPU)
+        return read_domain(degnet.Problem(source.copy_to(CPU), changed, known))
+
+    return run
+
+
+def test_the_source_domain_is_near(read):
+    reading = read(lambda images: images)
+    assert (reading.distance, reading.clutter, reading.polarity) == (0, 0, 1)
+    assert not reading.inverted
+
+
+def test_negatives_are_far_and_inverted(read):
+    reading = read(lambda images: 1 - images)
+    assert (reading.distance, reading.polarity, reading.inverted) == (1, -1, True)
+
+
+def test_narrow_figures_show_in_the_layout(read):
+    narrow = scaling(torch.tensor([0.7]), torch.zeros(1))
+    assert read(lambda images: transform(images, narrow)).layout[0, 0, 0] > 1.3
+
+
+def test_busy_margins_are_clutter(read):
+    assert read(lambda images: images.lerp(torch.rand_like(images), 0.6)).clutter == 1
+
+
+@pytest.mark.parametrize(("turns", "chance"), [(0, 0.5), (1, 0)])
+def test_only_classes_that_survive_a_mirror_are_mirrored(turns, chance):
+    images = torch.zeros(2, 1, 16, 16, dtype=torch.uint8)
+    images[0, :, :8], images[1, :, 8:] = 255, 255
+    data = degnet.LabelledImages(images.rot90(turns, (2, 3)), torch.arange(2), ("a", "b"))
+    model = degnet.pretrain(data, size=16, settings={"steps": 40, "batch": 16}, device="cpu")
+    assert mirror_chances(model, Sampler(data.images, data.labels, CPU)).tolist() == [chance] * 2
+
+
+def test_matching_tones_takes_the_histogram_and_keeps_the_order():
+    images = torch.linspace(0.4, 0.6, 256).view(1, 1, 16, 16)
+    tones = torch.linspace(0, 1, 256).square().view(1, 1, 256)
+    torch.testing.assert_close(restyle.match_tones(images, tones).flatten(2), tones, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(20, 60), (60, 20)])
+def test_orthogonalising_evens_out_singular_values(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    values = torch.linalg.svdvals(orthogonalised(matrix).float())
+    assert 0.6 < values.min() < values.max() < 1.3
