@@ -14,6 +14,7 @@ from torch import Tensor
 from degnet.data.images import LabelledImages
 from degnet.data.pixels import Shape
 from degnet.files import write_files
+from degnet.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,7 +73,7 @@ def panels(
 
 def literal(text: str) -> str:
     """Matplotlib reads text between dollar signs as a formula."""
-    return text.replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
 
 
 def show(axes: "Axes", picture: Image.Image, title: str) -> None:
@@ -105,7 +106,7 @@ def confusion_picture(confusion: Tensor, classes: Sequence[str]) -> "Figure":
     side = min(4 + 0.2 * len(classes), 20)
     figure, (axes,) = panels(1, 1, (side + 1, side))
     shares = confusion / confusion.sum(1, keepdim=True).clamp(min=1)
-    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    image = axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, label="share of the true class", shrink=0.8)
     axes.set(xlabel="predicted", ylabel="true")
     if len(classes) <= MOST_ROWS:

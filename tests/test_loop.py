@@ -80,7 +80,9 @@ def test_rates_warm_up_and_fall():
     for _ in range(100):
         descend(weight.sum())
         rates.append(float(descend.rates[0]))
-    assert [rates[0], rates[5], rates[50], rates[99]] == pytest.approx([0.4, 1.9, 1, 0.02], abs=1e-5)
+    assert [rates[0], rates[5], rates[50], rates[99]] == pytest.approx(
+        [0.4, 1.9, 1, 0.02], abs=1e-5
+    )
     assert weight.item() == pytest.approx(-sum(rates), rel=1e-3)
 
 

@@ -41,7 +41,9 @@ def test_method_is_seeded_and_leaves_the_caller_alone(adapt, source, same_weight
 
 
 @pytest.mark.parametrize("method", ["degnet-plus", "degnet", "tohan"])
-def test_generation_leaves_weights_and_buffers_untouched(source, shots, brief, same_weights, method):
+def test_generation_leaves_weights_and_buffers_untouched(
+    source, shots, brief, same_weights, method
+):
     frozen = source.copy_to(torch.device("cpu"))
     problem = degnet.Problem(frozen, Sampler(shots.images, shots.labels, frozen.device))
     recipe = METHODS[method].but(**brief(method))
@@ -84,10 +86,10 @@ def test_ft_trains_the_head_and_shot_all_but_the_head(adapt, source, same_weight
         assert same_weights(adapted.network[:-1], source.network[:-1]) != encoder_moves
 
 
-@pytest.mark.parametrize("method", ["degnet", "degnet-plus"])
-def test_hsic_raises_the_effective_rank(source, shots, brief, method):
+@pytest.mark.parametrize(("method", "alone"), [("degnet", {}), ("degnet-plus", {"statistics": 0})])
+def test_hsic_raises_the_effective_rank(source, shots, brief, method, alone):
     def rank(weight):
-        settings = brief(method, diversity=weight, generator_steps=60, per_class=16)
+        settings = brief(method, diversity=weight, generator_steps=60, per_class=16, **alone)
         images = degnet.generate(source, shots, method, settings=settings)
         return measure_diversity(source, images).effective_rank
 
@@ -140,7 +142,9 @@ class Plain(nn.Module):
 def test_any_module_adapts_with_many_classes_of_unequal_size(tmp_path, brief, same_weights, method):
     model = degnet.wrap(Plain(50), range(50), size=21, features="conv")
     labels = torch.cat([torch.arange(50), torch.tensor([3, 3, 7])])
-    adapted = degnet.adapt(model, (torch.rand(53, 3, 30, 25), labels), method, settings=brief(method))
+    adapted = degnet.adapt(
+        model, (torch.rand(53, 3, 30, 25), labels), method, settings=brief(method)
+    )
     assert not same_weights(adapted, model)
     adapted.save(tmp_path / "mine.safetensors")
     assert same_weights(degnet.load(tmp_path / "mine.safetensors", Plain(50)), adapted)
@@ -204,9 +208,13 @@ def test_statistics_gap_and_its_gradient_match_the_formula(source):
     norm = model.batch_norms[0]
     variance, mean = torch.var_mean(model.network.first[:2](2 * images - 1), (0, 2, 3))
     usual = norm.running_var + norm.eps
-    expected = (mean - norm.running_mean) ** 2 / usual + ((variance + norm.eps) / usual).sqrt().sub(1) ** 2
+    expected = (mean - norm.running_mean) ** 2 / usual + ((variance + norm.eps) / usual).sqrt().sub(
+        1
+    ) ** 2
     torch.testing.assert_close(gaps[0], expected.mean())
-    torch.testing.assert_close(*(torch.autograd.grad(x, images) for x in (gaps[0], expected.mean())))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x, images) for x in (gaps[0], expected.mean()))
+    )
 
 
 @pytest.mark.parametrize("size", [8, 28, 45, 112])

@@ -108,7 +108,9 @@ def test_a_torchvision_model_comes_back_under_its_own_keys(cli, files, brief):
     network = torchvision.models.squeezenet1_1(num_classes=3)
     torch.save(network.state_dict(), "theirs.pt")
     Path("names.txt").write_text("7\n0\n1\n")
-    shown = cli("import theirs.pt --arch squeezenet1_1 --classes names.txt --size 32 --out in.st").out
+    shown = cli(
+        "import theirs.pt --arch squeezenet1_1 --classes names.txt --size 32 --out in.st"
+    ).out
     assert "0.485, 0.456, 0.406" in shown
     cli("adapt in.st shots --out adapted.st", **brief("degnet-plus"))
     cli("export adapted.st --out back.pt")
@@ -178,7 +180,9 @@ def flip_a_byte(content):
 
 
 @pytest.mark.parametrize("kind", OPENERS)
-@pytest.mark.parametrize("damage", [lambda x: x[:-20], lambda x: x[:30], lambda x: b"", flip_a_byte])
+@pytest.mark.parametrize(
+    "damage", [lambda x: x[:-20], lambda x: x[:30], lambda x: b"", flip_a_byte]
+)
 def test_damaged_files_are_named(tmp_path, kind, damage):
     name, read = OPENERS[kind]
     (tmp_path / name).write_bytes(damage((STORED / name).read_bytes()))

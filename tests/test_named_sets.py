@@ -28,7 +28,9 @@ def mnist(folder):
     for part in ("train", "t10k"):
         header = struct.pack(">4i", 2051, 10, 28, 28)
         (raw / f"{part}-images-idx3-ubyte").write_bytes(header + images.tobytes())
-        (raw / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, 10) + bytes(LABELS))
+        (raw / f"{part}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">2i", 2049, 10) + bytes(LABELS)
+        )
     return images
 
 

@@ -59,7 +59,9 @@ def test_only_classes_that_survive_a_mirror_are_mirrored(turns, chance):
 def test_matching_tones_takes_the_histogram_and_keeps_the_order():
     images = torch.linspace(0.4, 0.6, 256).view(1, 1, 16, 16)
     tones = torch.linspace(0, 1, 256).square().view(1, 1, 256)
-    torch.testing.assert_close(restyle.match_tones(images, tones).flatten(2), tones, atol=0.05, rtol=0)
+    torch.testing.assert_close(
+        restyle.match_tones(images, tones).flatten(2), tones, atol=0.05, rtol=0
+    )
 
 
 @pytest.mark.parametrize("shape", [(20, 60), (60, 20)])

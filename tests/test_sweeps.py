@@ -102,7 +102,11 @@ def test_a_dying_worker_costs_only_its_own_run():
 def test_ray_finishes_to_the_same_table_after_losing_a_worker(cli, suite, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps it on loopback
+    monkeypatch.setenv("RAY_worker_niceness", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")  # or it would leave a token in the home folder
     pytest.importorskip("ray")
+    # That process asks cloud metadata addresses where it runs, even with reporting off.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
     import psutil
     from ray.cluster_utils import Cluster
 
@@ -174,7 +178,8 @@ def test_analyses(cli, files, brief):
         return cli(f"analyze {name} source.safetensors {options} --json", **brief("tohan")).json
 
     diversity = analyze("diversity", "handwritten.npz --methods tohan")
-    assert diversity["target"]["spread"] > diversity["tohan"]["spread"] > 0
+    assert diversity["target"]["agreement"] > diversity["tohan"]["agreement"]
+    assert 1 < diversity["tohan"]["effective_rank"] <= 7, "eight images span seven directions"
     gaps = analyze("copying", "handwritten.npz --methods tohan,degnet --out a.png")["gaps"]
     assert list(gaps) == ["tohan", "degnet"]
     curves = analyze("volume", "printed.npz handwritten.npz --amounts 1,4 --out b.png")["accuracy"]

@@ -60,5 +60,7 @@ def accuracy_against_shots(summaries: Sequence[Summary]) -> "Figure":
                 )
         ticks = sorted({each.shots for each in own})
         panel.set(title=literal(task), xlabel="shots a class", ylabel="accuracy (%)", xticks=ticks)
-    figure.legend([*legend.values()], [*legend], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    figure.legend(
+        [*legend.values()], [*legend], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+    )
     return figure

@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 from queue import SimpleQueue
 from typing import Any
@@ -46,7 +47,8 @@ def describe(error: Exception) -> str:
 def open_pool(device: Device, workers: int | None, ray_address: str | None) -> Iterator[Pool]:
     """Without a number of `workers`, there is one for each GPU, or else for each core."""
     if ray_address:
-        with _ray_pool(ray_address, device) as pool:
+        # Ray prints its notices, and stdout is for results.
+        with redirect_stdout(sys.stderr), _ray_pool(ray_address, device) as pool:
             yield pool
         return
     first = pick_device(device)
@@ -124,7 +126,8 @@ def _process_pool(devices: list[str]) -> Iterator[Pool]:
 def _ray_pool(address: str, device: Device) -> Iterator[Pool]:
     if not find_spec("ray"):
         raise DegnetError("--ray needs the ray extra. In degnet's folder: pip install '.[ray]'")
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":
+        raise DegnetError("--ray joins a running cluster. For this machine alone, use --workers.")
     import ray
 
     try:

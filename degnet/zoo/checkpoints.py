@@ -138,7 +138,8 @@ def _candidates(stored: Weights, wanted: Weights) -> Iterator[tuple[str, Weights
             {
                 key: value
                 for key, value in under.items()
-                if key in wanted or (key.endswith((".weight", ".bias")) and not key.startswith(others))
+                if key in wanted
+                or (key.endswith((".weight", ".bias")) and not key.startswith(others))
             },
         )
 

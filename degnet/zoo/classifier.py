@@ -69,7 +69,8 @@ class Classifier(nn.Module):
         return [layer for layer in norms if layer.track_running_stats]
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.network((images - self.mean) / self.std)
+        images = (images - self.mean) / self.std
+        output = self.network(images.contiguous() if self.card.arch == CUSTOM else images)
         # Inception and its kin add auxiliary logits while they train.
         logits: Tensor = output[0] if isinstance(output, tuple) else output
         return logits

@@ -1,6 +1,7 @@
 """What the source model and the shots say about the new domain, read once before adapting."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -31,10 +32,14 @@ class Reading:
     inverted: bool
     """Whether the shots are negatives of what the source knows."""
 
+    @cached_property
+    def symmetric(self) -> bool:
+        return bool(self.mirroring.any())
+
     @property
     def drawn(self) -> float:
         """1 for glyphs and drawings, whose variety augmentation imitates well; 0 for photos."""
-        return 1 - self.clutter * float(self.mirroring.any())
+        return 1 - self.clutter * self.symmetric
 
     @property
     def push(self) -> float:

@@ -54,6 +54,8 @@ class Lessons:
         self.size = affordable(settings.batch, model.shape)
         # Generated images matter less as shots grow: 5/8 of a batch at one shot, 1/2 at seven.
         share = 0.42 + 0.2 / sqrt(len(problem.shots) / problem.classes)
+        # Generated photos make poor drawings, however they are restyled.
+        share *= 1 - 0.7 * reading.push * reading.symmetric
         self.generated = int(share * self.size) if problem.generated else 0
         if problem.generated:
             logits = problem.source.read_all(problem.generated.images).logits

@@ -1,0 +1,91 @@
+"""The manual's examples run as written, and the command reference matches the program."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from degnet_cli.app import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(command=None, name="degnet"):
+    command = command or get_command(app)
+    yield name, command
+    for word, child in getattr(command, "commands", {}).items():
+        yield from commands(child, f"{name} {word}")
+
+
+def reference():
+    lines = ["# Commands", "", "Generated from the program by `python tests/test_docs.py`.", ""]
+    for name, command in commands():
+        if hasattr(command, "commands"):
+            continue
+        lines += [
+            f"## {name}",
+            "",
+            command.help,
+            "",
+            "```sh",
+            command.epilog.split("\n")[-1],
+            "```",
+        ]
+        lines += ["", "| | | default |", "|---|---|---|"]
+        for each in command.params:
+            word = each.opts[0] if each.opts[0].startswith("-") else each.name.upper()
+            default = "required" if each.required else f"`{each.default}`" * bool(each.default)
+            lines.append(f"| `{word}` | {each.help} | {default} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def test_the_command_reference_is_current():
+    assert (ROOT / "docs/commands.md").read_text() == reference()
+
+
+@pytest.mark.parametrize("name", dict(commands()))
+def test_every_help_has_an_example_and_fits(cli, monkeypatch, name):
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = cli([*name.split()[1:], "--help"]).out
+    assert re.search(r"Example:\s+degnet ", shown)
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_shell_examples_are_valid(page):
+    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists()
+    known = dict(commands())
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        words = shlex.split(line.split(">")[0], comments=True)
+        if words[:1] == ["degnet"]:
+            depth = 3 if " ".join(words[:3]) in known else 2
+            assert known[" ".join(words[:depth])].make_context("degnet", words[depth:])
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_python_examples_run(page, files, monkeypatch):
+    from degnet.methods.plus.settings import EFFORTS, Effort
+    from degnet.methods.registry import METHODS
+
+    for effort in EFFORTS:
+        monkeypatch.setitem(EFFORTS, effort, Effort(4, 3, 4))
+    monkeypatch.setattr("degnet.methods.registry.METHODS", dict(METHODS))
+    names = {}
+    for code in blocks(page, "python"):
+        exec(compile(code, page.name, "exec", dont_inherit=True), names)
+    assert names.keys() - {"__builtins__"}
+
+
+if __name__ == "__main__":
+    (ROOT / "docs/commands.md").write_text(reference())
