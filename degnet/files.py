@@ -17,6 +17,7 @@ FORMAT_VERSIONS = {"model": 1, "generated set": 1, "result": 1}
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
     """Replace no file until every one is safely on disk."""
+    contents = {path.expanduser(): content for path, content in contents.items()}
     drafts = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in contents}
     try:
         for path, draft in drafts.items():
@@ -36,6 +37,7 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 
 def check_writable(path: Path, force: bool) -> None:
     """Fail before the work rather than after it."""
+    path = path.expanduser()
     if path.is_dir():
         raise DegnetError(f"{path} is a folder. Give the name of a file to write.")
     if path.exists() and not force:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from degnet.errors import DegnetError
 from degnet.progress import report
-from degnet.runtime import is_eager
+from degnet.runtime import EAGER_SWITCH, is_eager
 from degnet.together import giving_way
 
 WARM_UP_STEPS = 2
@@ -38,7 +38,7 @@ class Descent:
         self.adam = torch.optim.Adam(
             [{"params": group, "lr": lr} for group, lr in zip(members, self.rates, strict=True)],
             betas=betas,
-            fused=not is_eager(),
+            fused=None if is_eager() else True,
             capturable=device.type == "cuda",
         )
 
@@ -100,13 +100,24 @@ def _can_record(device: torch.device) -> bool:
 
 
 def _record(advance: Callable[[], None]) -> torch.cuda.CUDAGraph:
-    # torch.cuda.graph would wait for the whole device, stalling runs on other streams.
+    # torch.cuda.graph would wait for the whole device every time, stalling runs on other streams.
+    free, total = torch.cuda.mem_get_info()
+    if free < total / 2:
+        torch.cuda.empty_cache()  # The memory of finished graphs returns in no other way.
     graph = torch.cuda.CUDAGraph()
-    graph.capture_begin(capture_error_mode="relaxed")
     try:
-        advance()
-    finally:
-        graph.capture_end()
+        graph.capture_begin(capture_error_mode="relaxed")
+        try:
+            advance()
+        finally:
+            graph.capture_end()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise DegnetError(
+            f"This model's steps cannot be recorded as a CUDA graph ({error}). Set the "
+            f"environment variable {EAGER_SWITCH}=1 to run them one by one."
+        ) from error
     return graph
 
 

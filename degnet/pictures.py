@@ -13,7 +13,8 @@ from torch import Tensor
 
 from degnet.data.images import LabelledImages
 from degnet.data.pixels import Shape
-from degnet.files import write_files
+from degnet.errors import DegnetError
+from degnet.files import check_writable, write_files
 from degnet.text import printable
 
 if TYPE_CHECKING:
@@ -50,7 +51,13 @@ def png_bytes(picture: "Image.Image | Figure") -> bytes:
     return buffer.getvalue()
 
 
-def save_picture(picture: "Image.Image | Figure", path: Path) -> None:
+def check_picture(path: Path, force: bool) -> None:
+    if path.suffix.lower() != ".png":
+        raise DegnetError(f"{path}: pictures are written as PNG. End the name in .png.")
+    check_writable(path, force)
+
+
+def save_picture(picture: "Figure", path: Path) -> None:
     write_files({path: png_bytes(picture)})
 
 

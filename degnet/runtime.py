@@ -5,6 +5,7 @@ import platform
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 
 import torch
@@ -14,6 +15,8 @@ from degnet.errors import DegnetError
 Device = str | torch.device | None
 
 EAGER_SWITCH = "DEGNET_EAGER"
+
+_eager = ContextVar("eager", default=False)
 
 
 def pick_device(device: Device = None) -> torch.device:
@@ -45,7 +48,16 @@ def hardware_name(device: torch.device) -> str:
 
 def is_eager() -> bool:
     """Whether to run as plain PyTorch: no graphs, bfloat16, channels-last or fused Adam."""
-    return os.environ.get(EAGER_SWITCH) == "1"
+    return _eager.get() or os.environ.get(EAGER_SWITCH) == "1"
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    token = _eager.set(True)
+    try:
+        yield
+    finally:
+        _eager.reset(token)
 
 
 @cache

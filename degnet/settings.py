@@ -30,12 +30,16 @@ def override(defaults: S, changes: Overrides | None) -> S:
     if unknown := [key for key in changes or {} if key not in values]:
         known = listed(values, most=40) or "none"
         raise DegnetError(f"Unknown setting {listed(unknown)}. The settings here are: {known}.")
+    return validated(type(defaults), {**values, **(changes or {})}, "Setting")
+
+
+def validated(kind: type[S], values: Overrides, where: object) -> S:
     try:
-        return TypeAdapter(type(defaults)).validate_python({**values, **(changes or {})})
+        return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
-        raise DegnetError(f"Setting {key} = {problem['input']!r}: {problem['msg']}.") from error
+        raise DegnetError(f"{where} {key}: {problem['msg']}.") from error
 
 
 def read_toml(path: StrPath) -> dict[str, Any]:

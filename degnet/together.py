@@ -16,6 +16,8 @@ import torch
 T = TypeVar("T")
 
 _baton = threading.Lock()
+# Threads are kept, since cuDNN's plans are cached by thread. torch has 32 streams to hand out.
+_threads = ThreadPoolExecutor(32)
 
 
 class _Turn:
@@ -75,5 +77,4 @@ def run_together(runs: Sequence[Callable[[], T]], device: torch.device) -> list[
         finally:
             turn.leave()
 
-    with ThreadPoolExecutor(len(runs)) as threads:
-        return list(threads.map(take_part, runs))
+    return list(_threads.map(take_part, runs))

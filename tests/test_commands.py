@@ -45,6 +45,10 @@ def test_adapt_reports_what_evaluate_measures(cli, files):
         assert cli(command).json["accuracy"] == result[key]
 
 
+def test_shots_drawn_from_the_test_set_are_not_scored(cli, files):
+    assert "on the 3 test images" in cli(f"{ADAPT} --method wa --shots 2 --test shots").out
+
+
 def test_evaluate_agrees_with_predict(cli, files):
     scores = cli("evaluate source.safetensors shots --json --confusion matrix.png").json
     guesses = cli("predict source.safetensors shots --json").json
@@ -128,6 +132,9 @@ MISTAKES = [
     ("pretrain shots --out out.safetensors --arch nope", None, "Unknown architecture"),
     ("pretrain shots --out out.safetensors --size 5000", None, "over the limit of 1,024"),
     ("export source.safetensors --out out.zip", None, ".onnx"),
+    ("evaluate source.safetensors shots --confusion a.pdf", None, ".png"),
+    (f"{RUN} --method ft --unlabeled shots", None, "--unlabeled"),
+    (f"{RUN} --set source=1", None, "source.steps"),
     ("bench nope --out sweep", None, "Unknown suite"),
     ("report shots", None, "holds no results"),
 ]

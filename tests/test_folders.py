@@ -179,6 +179,7 @@ def test_tensors_and_datasets_serve_as_shots(files, source, shots, brief, same_w
     for given in [
         shots,
         (shots.images, shots.labels),
+        [list(shots.images), shots.labels],
         (shots.images[:, 0].numpy() / 255, shots.labels.tolist()),
         torch.utils.data.TensorDataset(shots.images, shots.labels),
         ImageFolder("shots"),

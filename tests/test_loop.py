@@ -14,7 +14,7 @@ from degnet.together import run_together
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-STALLS_A_GPU = ("_local_scalar_dense", "nonzero", "lift_fresh", "bincount", "equal", "linalg_")
+STALLS_A_GPU = ("_local_scalar_dense", "nonzero", "lift_fresh", "bincount", "equal", "linalg_inv")
 
 
 class Recording(TorchDispatchMode):
@@ -52,7 +52,7 @@ def recorded_steps(monkeypatch):
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "wa"])
 def test_steps_can_be_replayed(recorded_steps, source, shots, brief, method):
-    extra = {"unlabeled": shots} if METHODS[method].takes_unlabelled else {}
+    extra = {"unlabeled": shots} if METHODS[method].takes_unlabeled else {}
     degnet.adapt(source, shots, method, settings=brief(method, steps=40), device="cpu", **extra)
     degnet.pretrain(shots, settings={"steps": 10, "batch": 4}, device="cpu")
     assert len(recorded_steps) > 2

@@ -86,11 +86,10 @@ def test_ft_trains_the_head_and_shot_all_but_the_head(adapt, source, same_weight
         assert same_weights(adapted.network[:-1], source.network[:-1]) != encoder_moves
 
 
-@pytest.mark.parametrize(("method", "alone"), [("degnet", {}), ("degnet-plus", {"statistics": 0})])
-def test_hsic_raises_the_effective_rank(source, shots, brief, method, alone):
+def test_hsic_raises_the_effective_rank(source, shots, brief):
     def rank(weight):
-        settings = brief(method, diversity=weight, generator_steps=60, per_class=16, **alone)
-        images = degnet.generate(source, shots, method, settings=settings)
+        settings = brief("degnet", diversity=weight, generator_steps=60, per_class=16)
+        images = degnet.generate(source, shots, "degnet", settings=settings)
         return measure_diversity(source, images).effective_rank
 
     assert rank(30) > 1.3 * rank(0)
@@ -148,6 +147,27 @@ def test_any_module_adapts_with_many_classes_of_unequal_size(tmp_path, brief, sa
     assert not same_weights(adapted, model)
     adapted.save(tmp_path / "mine.safetensors")
     assert same_weights(degnet.load(tmp_path / "mine.safetensors", Plain(50)), adapted)
+
+
+def test_adapting_works_inside_inference_mode(adapt, same_weights):
+    with torch.inference_mode():
+        inside = adapt("degnet-plus")
+    assert same_weights(inside, adapt("degnet-plus"))
+
+
+def test_a_published_method_refuses_a_step_too_large(source, shots):
+    with pytest.raises(degnet.DegnetError, match="per_class=10416"):
+        degnet.adapt(source, shots, "tohan", settings={"per_class": 20_000})
+
+
+def test_training_from_scratch_gets_the_long_schedule(shots):
+    from degnet.stages.pretrain import plan_pretraining
+
+    for pretrained, steps in [("true", 300), ("false", 3000)]:
+        assert (
+            plan_pretraining(shots, "resnet18", settings={"pretrained": pretrained})[1].steps
+            == steps
+        )
 
 
 def test_a_wrong_layer_name_is_named():

@@ -104,6 +104,13 @@ def test_loading_is_strict(tmp_path, source, change, cause):
         imported(tmp_path / "other.pt")
 
 
+def test_a_deeper_network_of_the_same_family_is_refused(tmp_path):
+    deeper = torchvision.models.ResNet(torchvision.models.resnet.BasicBlock, [3, 2, 2, 2], 2)
+    torch.save(deeper.state_dict(), tmp_path / "deeper.pt")
+    with pytest.raises(DegnetError, match=r"layer1\.2\.conv1\.weight is not expected"):
+        degnet.import_checkpoint(tmp_path / "deeper.pt", "torchvision/resnet18", "ab")
+
+
 def test_a_torchvision_model_comes_back_under_its_own_keys(cli, files, brief):
     network = torchvision.models.squeezenet1_1(num_classes=3)
     torch.save(network.state_dict(), "theirs.pt")

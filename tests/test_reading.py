@@ -10,6 +10,7 @@ from degnet.data.sampler import Sampler
 from degnet.data.warp import scaling, transform
 from degnet.methods.plus.muon import orthogonalised
 from degnet.methods.plus.reading import read_domain
+from degnet.methods.plus.recipe import negate_input
 from degnet.methods.symmetry import mirror_chances
 
 CPU = torch.device("cpu")
@@ -30,17 +31,25 @@ def read(source, printed):
 def test_the_source_domain_is_near(read):
     reading = read(lambda images: images)
     assert (reading.distance, reading.clutter, reading.polarity) == (0, 0, 1)
-    assert not reading.inverted
+    assert not reading.view.negative
 
 
 def test_negatives_are_far_and_inverted(read):
     reading = read(lambda images: 1 - images)
-    assert (reading.distance, reading.polarity, reading.inverted) == (1, -1, True)
+    assert (reading.distance, reading.polarity, reading.view.negative) == (1, -1, True)
 
 
 def test_narrow_figures_show_in_the_layout(read):
     narrow = scaling(torch.tensor([0.7]), torch.zeros(1))
-    assert read(lambda images: transform(images, narrow)).layout[0, 0, 0] > 1.3
+    assert read(lambda images: transform(images, narrow)).view.log_width < -0.25
+
+
+def test_a_turned_domain_is_far_and_its_layout_turns_back(read, printed):
+    reading = read(lambda images: images.rot90(1, (2, 3)))
+    assert reading.distance == 1
+    turn = reading.view._replace(log_width=0, log_height=0).layout(CPU)
+    images = to_float(printed.images[:3])
+    torch.testing.assert_close(transform(images, turn), images.rot90(1, (2, 3)), atol=1e-4, rtol=0)
 
 
 def test_busy_margins_are_clutter(read):
@@ -54,6 +63,15 @@ def test_only_classes_that_survive_a_mirror_are_mirrored(turns, chance):
     data = degnet.LabelledImages(images.rot90(turns, (2, 3)), torch.arange(2), ("a", "b"))
     model = degnet.pretrain(data, size=16, settings={"steps": 40, "batch": 16}, device="cpu")
     assert mirror_chances(model, Sampler(data.images, data.labels, CPU)).tolist() == [chance] * 2
+
+
+def test_a_negated_model_sees_negatives_as_the_source_sees_originals():
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 8), torch.nn.Flatten())
+    model = degnet.wrap(network, "ab", size=8, mean=[0.1, 0.2, 0.6], std=[0.3])
+    images = torch.rand(4, 3, 8, 8)
+    expected = model(images)
+    negate_input(model)
+    torch.testing.assert_close(model(1 - images), expected, atol=1e-5, rtol=0)
 
 
 def test_matching_tones_takes_the_histogram_and_keeps_the_order():

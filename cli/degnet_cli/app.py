@@ -7,6 +7,7 @@ from typer import Typer
 
 from degnet.errors import DegnetError
 from degnet_cli.commands import adapting, analyses, models, profiles, sweeps, using
+from degnet_cli.display import remark
 from degnet_cli.options import example
 
 Commands = list[tuple[Callable[..., None], str]]
@@ -77,7 +78,13 @@ def main() -> None:
     try:
         app(prog_name="degnet")
     except (DegnetError, OSError) as error:
-        from degnet_cli.display import remark
+        _fail(str(error))
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here
+            raise
+        _fail("The GPU ran out of memory. Try a smaller --set batch=N, or --device cpu.")
 
-        remark(str(error), "Error", "bold red")
-        sys.exit(2)
+
+def _fail(message: str) -> None:
+    remark(message, "Error", "bold red")
+    sys.exit(2)

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from degnet.errors import DegnetError
 
-DEFAULT_METHOD = "degnet-plus"
 SOURCES = "class folders, a CSV list, an .npz file, or a name such as usps"
 
 
@@ -64,7 +63,12 @@ def gather_settings(
         if not equals:
             raise DegnetError(f"--set takes KEY=VALUE, not '{assignment}'.")
         *table, name = key.strip().replace("-", "_").split(".", 1)
-        (settings.setdefault(table[0], {}) if table else settings)[name] = value.strip()
+        place = settings.setdefault(table[0], {}) if table else settings
+        if not isinstance(place, dict):
+            raise DegnetError(f"--set {key}: {table[0]} has no settings of its own.")
+        place[name] = value.strip()
+    if not isinstance(settings.get("source", {}), dict):
+        raise DegnetError("Name a setting of the source model, as in --set source.steps=500.")
     return settings | ({"effort": effort.value} if effort else {})
 
 

@@ -22,7 +22,7 @@ GENERATED_KEY = "degnet"
 
 def as_pixels(images: Any, name: str) -> Tensor:
     """uint8 (N, C, H, W) from whole numbers to 255 or fractions to 1, channels first or last."""
-    pixels = images.detach().cpu() if isinstance(images, Tensor) else torch.tensor(images)
+    pixels = images.detach().cpu() if isinstance(images, Tensor) else torch.tensor(np.copy(images))
     given = tuple(pixels.shape)
     if pixels.ndim == 3:
         pixels = pixels[:, None]
@@ -36,19 +36,24 @@ def as_pixels(images: Any, name: str) -> Tensor:
     low, high = values.min().item(), values.max().item()
     if low >= -1e-3 and high <= 1 + 1e-3:
         return to_uint8(values)
-    if low >= 0 and high <= 255 and values.equal(values.round()):
-        return values.to(torch.uint8)
+    if low >= 0 and 8 < high <= 255:
+        return values.round().to(torch.uint8)
     raise DegnetError(
         f"{name}: pixels run from {low:g} to {high:g}. Give them without normalisation, "
         "as 0 to 255 or 0 to 1."
     )
 
 
+def as_picture(image: Any, name: str) -> Tensor:
+    return from_pillow(image) if isinstance(image, Image.Image) else as_pixels(image[None], name)[0]
+
+
 def from_arrays(
     images: Any, labels: Any, classes: Sequence[object], name: str = "the images"
 ) -> LabelledImages:
     """`labels` are positions in `classes`."""
-    pixels = as_pixels(images, name)
+    mixed = isinstance(images, list | tuple)
+    pixels = [as_picture(each, name) for each in images] if mixed else as_pixels(images, name)
     return LabelledImages(pixels, *_checked(labels, classes, len(pixels), name), name)
 
 
@@ -58,8 +63,7 @@ def from_dataset(dataset: Any, classes: Sequence[object]) -> LabelledImages:
     images, labels = [], []
     indexed = hasattr(dataset, "__len__") and not isinstance(dataset, Iterable)
     for image, label in (dataset[row] for row in range(len(dataset))) if indexed else dataset:
-        pillow = isinstance(image, Image.Image)
-        images.append(from_pillow(image) if pillow else as_pixels(image[None], name)[0])
+        images.append(as_picture(image, name))
         labels.append(int(label))
     while isinstance(dataset, torch.utils.data.Subset):
         dataset = dataset.dataset

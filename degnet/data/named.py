@@ -2,23 +2,25 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
+import torch
 from platformdirs import user_cache_path
 
 from degnet.data.arrays import from_arrays, load_npz, npz_bytes
-from degnet.data.images import LabelledImages
+from degnet.data.images import LabelledImages, find_class
 from degnet.data.pixels import Shape
 from degnet.errors import DegnetError
 from degnet.files import write_files
 from degnet.progress import report
 
 SPLITS = ("train", "test")
+SYNONYMS = {"automobile": "car"}
 DIGITS = tuple("0123456789")
 
 
@@ -82,3 +84,17 @@ def load_named(name: str, split: str) -> LabelledImages:
         write_files({path: npz_bytes(data)})
         report(f"Downloading {name}", 1, 1)
     return replace(load_npz(path), name=f"{name}:{split}", shape=NAMED_SETS[name].shape)
+
+
+def common_names(classes: Sequence[str]) -> list[str]:
+    return [SYNONYMS.get(name, name) for name in classes]
+
+
+def within(classes: Sequence[str], data: LabelledImages) -> LabelledImages:
+    """The part of a named set that has one of `classes`. Nobody can tidy such a set by hand."""
+    spelling = dict(zip(common_names(classes), classes, strict=True))
+    names = tuple(spelling.get(name, name) for name in common_names(data.classes))
+    kept = torch.tensor([find_class(name, classes) is not None for name in names])
+    if kept.sum() < 2:
+        raise DegnetError(f"{data.name} has no two of the classes needed. Choose other images.")
+    return replace(data, classes=names).take(kept[data.labels]).matched(classes)

@@ -30,6 +30,11 @@ class Sampler:
         draws = torch.randint_like(labels, 1 << 30)
         return self.firsts[labels] + draws % self.counts[labels]
 
+    def some_of_each(self, most: int) -> Tensor:
+        """Up to `most` different rows, taking the classes in turn."""
+        present = torch.arange(self.table.shape[1], device=self.table.device) < self.counts[:, None]
+        return self.table.T[present.T][:most]
+
     def balanced_rows(self, count: int) -> Tensor:
         """Random rows, as evenly spread over the classes as `count` allows."""
         classes = len(self.counts)

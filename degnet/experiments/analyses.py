@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from degnet.data.images import LabelledImages
+from degnet.data.load import labelled_for
 from degnet.data.pixels import to_float
-from degnet.data.tasks import load_for, split_target, test_split
-from degnet.errors import DegnetError
+from degnet.data.tasks import own_test, split
 from degnet.methods.registry import settings_by_method
 from degnet.pictures import MOST_ROWS, contact_sheet, literal, panels, show, tiled
 from degnet.runtime import Device
@@ -41,7 +41,7 @@ class Study:
 
     @cached_property
     def images(self) -> LabelledImages:
-        return load_for(self.model.classes, self.target)
+        return labelled_for(self.model.classes, self.target)
 
     @cached_property
     def shots(self) -> LabelledImages:
@@ -84,21 +84,19 @@ class Study:
         self, method: str, source: str, test: str | None, amounts: Sequence[int]
     ) -> tuple["Figure", dict[str, dict[int, float]]]:
         """DEG-Net's Figure 1b: real images stand in for generated ones, as a yardstick."""
-        shots, scored = self._split(test)
         # Target images that join in must not be among those scored.
-        joining = self.images.drawn(self.shots_a_class + max(amounts), self.seed)
-        if test_split(self.target, test) is None:
-            scored = self.images.take(~joining)
-        if not len(scored):
-            raise DegnetError(f"{self.target} has no images left to test on. Give --test.")
+        most = self.shots_a_class + max(amounts)
+        joining, (_, scored) = self.images.drawn(most, self.seed), self._split(test, most)
         pools = {
-            "source": load_for(self.model.classes, source),
+            "source": labelled_for(self.model.classes, source),
             "target": self.images.take(joining & ~self.images.drawn(self.shots_a_class, self.seed)),
             "generated": self._generated([method])[method],
         }
 
         def score(pool: LabelledImages) -> float:
-            adapted = adapt(self.model, shots, method, generated=pool, **self._how(self.settings))
+            adapted = adapt(
+                self.model, self.shots, method, generated=pool, **self._how(self.settings)
+            )
             return evaluate(adapted, scored, device=self.device).accuracy
 
         drawn = {
@@ -116,12 +114,12 @@ class Study:
         """TOHAN's Figure 8."""
         from sklearn.manifold import TSNE
 
-        shots, scored = self._split(test)
+        _, scored = self._split(test, self.shots_a_class)
         scored = scored.take(scored.shuffled_ranks(self.seed) < POINTS_A_CLASS)
         chosen = settings_by_method(methods, self.settings)
         figure, axes = panels(len(chosen), 4, (3.4, 3.4))
         for panel, (method, settings) in zip(axes, chosen.items(), strict=True):
-            model = adapt(self.model, shots, method, **self._how(settings))
+            model = adapt(self.model, self.shots, method, **self._how(settings))
             embeddings = model.read_all(scored.pixels(model.shape)).embedding.numpy()
             layout = TSNE(perplexity=min(30, len(scored) / 3), random_state=self.seed % 2**32)
             points = layout.fit_transform(embeddings)
@@ -136,8 +134,8 @@ class Study:
     def _how(self, settings: Overrides) -> dict[str, Any]:
         return {"settings": settings, "seed": self.seed, "device": self.device}
 
-    def _split(self, test: str | None) -> tuple[LabelledImages, LabelledImages]:
-        return split_target(self.model.classes, self.target, test, self.shots_a_class, self.seed)
+    def _split(self, test: str | None, shots: int) -> tuple[LabelledImages, LabelledImages]:
+        return split(self.images, own_test(self.model.classes, self.target, test), shots, self.seed)
 
     def _generated(self, methods: Sequence[str]) -> dict[str, LabelledImages]:
         return {

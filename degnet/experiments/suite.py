@@ -6,14 +6,14 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, field_validator
+from pydantic import ConfigDict, field_validator
 from pydantic.dataclasses import dataclass
 
 from degnet.data.named import parse_name
 from degnet.errors import DegnetError, listed
 from degnet.files import StrPath
 from degnet.methods.registry import settings_by_method
-from degnet.settings import Count, Overrides, S, read_toml, values_of
+from degnet.settings import Count, Overrides, read_toml, validated, values_of
 
 BUILT_IN = Path(str(files("degnet.experiments") / "suites"))
 STRICT = ConfigDict(extra="forbid")
@@ -89,7 +89,7 @@ class Suite:
         for key, names in {"tasks": tasks, "methods": methods}.items():
             own = {entry.name: entry for entry in getattr(self, key)}
             changes[key] = [own.get(name, name) for name in names or own]
-        return _validated(type(self), values_of(self) | changes, "bench")
+        return validated(type(self), values_of(self) | changes, "Option")
 
     def with_source(self, arch: str | None, size: int | None) -> Self:
         source = replace(self.source, arch=arch or self.source.arch, size=size or self.source.size)
@@ -110,20 +110,11 @@ def _spelled_out(entries: Any, from_name: Any) -> Any:
     return [from_name(entry) if isinstance(entry, str) else entry for entry in entries]
 
 
-def _validated(kind: type[S], values: dict[str, Any], where: object) -> S:
-    try:
-        return TypeAdapter(kind).validate_python(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        raise DegnetError(f"{where}: {key}: {problem['msg']}.") from error
-
-
 def load_suite(name: StrPath) -> Suite:
     """A built-in suite, or a TOML file, whose paths start from its own folder."""
     built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
     path = built_in.get(str(name), Path(name))
     if not path.is_file():
         raise DegnetError(f"Unknown suite '{name}'. Give a TOML file or one of {listed(built_in)}.")
-    suite = _validated(Suite, read_toml(path), path)
+    suite = validated(Suite, read_toml(path), f"{path}:")
     return replace(suite, tasks=[task.relative_to(path.parent) for task in suite.tasks])

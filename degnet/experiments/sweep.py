@@ -12,7 +12,7 @@ import torch
 from degnet.data.images import LabelledImages, digest
 from degnet.data.load import load_pictures
 from degnet.data.pixels import Pictures, Shape, stack
-from degnet.data.tasks import Task, load_task
+from degnet.data.tasks import Task, load_task, split
 from degnet.experiments.records import Plan, record_path, shelve_others, write_record
 from degnet.experiments.suite import Suite, TaskEntry
 from degnet.experiments.trial import Trial, run_trials
@@ -64,7 +64,7 @@ def bench(
     ray: str | None = None,
 ) -> Tally:
     """Run what `out` lacks of `suite`. Each worker advances `together` runs at once."""
-    folder = Path(out)
+    folder = Path(out).expanduser()
     jobs = [job for entry in suite.tasks for job in _jobs(suite, entry)]
     check_writable(record_path(folder, jobs[0].plan), force=True)
     shelve_others(folder, {job.plan.cell: job.plan.conditions for job in jobs})
@@ -90,7 +90,7 @@ def bench(
 
 def _jobs(suite: Suite, entry: TaskEntry) -> Iterator[_Job]:
     task = load_task(entry.source, entry.target, entry.test, suite.held_out)
-    task.split(max(suite.shots), seed=0)
+    split(task.target, task.test, max(suite.shots), seed=0)
     chosen = suite.source
     card, pretraining = plan_pretraining(
         task.source, chosen.arch, chosen.size, chosen.channels, chosen.settings
@@ -101,7 +101,7 @@ def _jobs(suite: Suite, entry: TaskEntry) -> Iterator[_Job]:
     unlabeled = load_pictures(entry.unlabeled) if entry.unlabeled else None
     if unlabeled is not None:
         data["unlabeled"] = digest(unlabeled)
-    name = entry.name + (UNLABELLED_MARK if entry.unlabeled else "")
+    name = entry.name + " (held out)" * suite.held_out + UNLABELLED_MARK * bool(entry.unlabeled)
     seeds = range(suite.first_seed, suite.first_seed + suite.seeds)
     for seed, shots, method in product(seeds, suite.shots, suite.methods):
         settings = values_of(override(find_method(method.method).settings, method.settings))
@@ -146,10 +146,7 @@ def _trials(
             continue
         if job.unlabeled is not None and plan.task not in extras:
             extras[plan.task] = stack(job.unlabeled, source.shape)
-        extra = extras.get(plan.task) if find_method(plan.recipe).takes_unlabelled else None
-        drawn = job.task.target.drawn(plan.shots, plan.seed)
-        shots = job.task.target.take(drawn).decoded(source.shape)
-        test = decoded(job.task.test or job.task.target, source.shape)
-        rows = drawn.nonzero()[:, 0].tolist()
-        trials.append(Trial(plan, source, rows, shots, test, extra))
+        extra = extras.get(plan.task) if find_method(plan.recipe).takes_unlabeled else None
+        target, test = decoded(job.task.target, source.shape), job.task.test
+        trials.append(Trial(plan, source, target, test and decoded(test, source.shape), extra))
     return trials

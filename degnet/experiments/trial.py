@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from degnet.data.images import LabelledImages
+from degnet.data.tasks import split
 from degnet.errors import DegnetError
 from degnet.experiments.records import Plan, Record
 from degnet.experiments.workers import describe
@@ -25,10 +26,8 @@ from degnet.zoo.classifier import Classifier
 class Trial:
     plan: Plan
     source: Classifier
-    drawn: list[int]
-    shots: LabelledImages
-    test: LabelledImages
-    """Or all the target's images, if the plan names no test set."""
+    target: LabelledImages
+    test: LabelledImages | None
     unlabeled: Tensor | None
 
     def run(self, device: torch.device) -> Record | DegnetError:
@@ -38,10 +37,12 @@ class Trial:
             return DegnetError(describe(error))
 
     def _measure(self, device: torch.device) -> Record:
+        shots, test = split(self.target, self.test, self.plan.shots, self.plan.seed)
+        rows = self.target.drawn(self.plan.shots, self.plan.seed).nonzero()[:, 0].tolist()
         start = time.perf_counter()
         adapted = adapt(
             self.source,
-            self.shots,
+            shots,
             self.plan.recipe,
             unlabeled=self.unlabeled,
             settings=self.plan.settings,
@@ -49,16 +50,11 @@ class Trial:
             device=device,
         )
         seconds = time.perf_counter() - start
-        test = self.test
-        if "test" not in self.plan.data:
-            test = test.take(~torch.isin(torch.arange(len(test)), torch.tensor(self.drawn)))
         before, after = (evaluate(each, test, device=device) for each in (self.source, adapted))
         versions = {name: version(name) for name in ("degnet", "torch")}
         versions["python"] = platform.python_version()
         hardware = hardware_name(device)
-        return Record(
-            self.plan, self.drawn, before.accuracy, after.accuracy, seconds, versions, hardware
-        )
+        return Record(self.plan, rows, before.accuracy, after.accuracy, seconds, versions, hardware)
 
 
 def run_trials(trials: Sequence[Trial], device: torch.device) -> list[Record | DegnetError]:

@@ -1,1 +1,3 @@
 """Each method is a short recipe over shared losses and parts, found by name."""
+
+DEFAULT_METHOD = "degnet-plus"

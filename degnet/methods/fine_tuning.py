@@ -97,8 +97,8 @@ def shot(problem: Problem, settings: Shot) -> Classifier:
     """Keep the head, and train the encoder to be sure of each image and use every class."""
     model = problem.student()
     model.head.requires_grad_(False)
-    if problem.unlabelled is not None:
-        return _shot_unlabelled(problem, model, problem.unlabelled, settings)
+    if problem.unlabeled is not None:
+        return _shot_unlabelled(problem, model, problem.unlabeled, settings)
     label_loss = _label_loss(problem)
 
     def loss(logits: Tensor, rows: Tensor) -> Tensor:
@@ -145,4 +145,4 @@ WA = Method(NoSettings(), leave_alone)
 FT = Method(Tuning(), tune_head)
 FT_FULL = Method(Tuning(), tune_all)
 DKDHTL = Method(Distillation(), dkdhtl)
-SHOT = Method(Shot(), shot, takes_unlabelled=True)
+SHOT = Method(Shot(), shot, takes_unlabeled=True)

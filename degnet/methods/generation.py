@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from degnet.data.pixels import to_float, to_uint8
+from degnet.errors import DegnetError
 from degnet.loop import Descent, train
 from degnet.methods.losses import (
     classification_loss,
@@ -18,6 +19,8 @@ from degnet.methods.losses import (
 from degnet.methods.method import Problem
 from degnet.settings import Count, Several, Weight, Whole
 from degnet.zoo.generator import CODE_WIDTH, Generator
+
+MOST_PIXELS = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class Generation:
     def __init__(self, problem: Problem, settings: GenerationSettings) -> None:
         self.problem, self.settings = problem, settings
         source, shots = problem.source, problem.shots
+        if (most := MOST_PIXELS // (problem.classes * source.shape.size**2)) < settings.per_class:
+            raise DegnetError(
+                "This method draws every class in one step, which would not fit in memory. Use "
+                "the default method" + (f", or --set per_class={most}." if most > 1 else ".")
+            )
         self.generator = Generator(problem.classes, source.shape, settings.separate).to(
             problem.device
         )

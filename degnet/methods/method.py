@@ -23,7 +23,7 @@ class Problem:
     """Frozen, and in evaluation mode."""
     shots: Sampler
     generated: Sampler | None = None
-    unlabelled: Tensor | None = None
+    unlabeled: Tensor | None = None
 
     @property
     def device(self) -> torch.device:
@@ -57,7 +57,7 @@ class Method(Generic[S]):
     generate: Callable[[Problem, S], LabelledImages] | None = None
     interleaves: bool = False
     """Whether `adapt`, given no generated images, makes its own as it goes."""
-    takes_unlabelled: bool = False
+    takes_unlabeled: bool = False
 
     @property
     def generates_first(self) -> bool:

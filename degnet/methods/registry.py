@@ -10,7 +10,6 @@ from degnet.methods.method import Method
 from degnet.methods.plus import recipe
 from degnet.settings import Overrides, values_of
 
-DEFAULT_METHOD = "degnet-plus"
 ENTRY_POINT_GROUP = "degnet.methods"
 
 METHODS: dict[str, Method[Any]] = {

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from degnet.data.pixels import to_uint8
 from degnet.data.sampler import Sampler
 from degnet.data.warp import warp
 from degnet.methods.budget import affordable
@@ -17,9 +16,11 @@ def mirror_chances(model: Classifier, images: Sampler) -> Tensor:
 
     def belief(mirrored: bool) -> Tensor:
         # The warp wipes out whatever in a generated image fits the model by accident.
-        parts = (to_uint8(warp(images[part], 0.5)) for part in rows.flatten().split(64))
-        logits = torch.cat([model.read_all(x.flip(-1) if mirrored else x).logits for x in parts])
-        return logits.softmax(-1).gather(1, images.labels[rows].view(-1, 1)).view_as(rows).mean(1)
+        beliefs = []
+        for part in rows.flatten().split(64):
+            shown = warp(images[part], 0.5)
+            beliefs.append(model.belief(shown.flip(-1) if mirrored else shown, images.labels[part]))
+        return torch.cat(beliefs).view_as(rows).mean(1)
 
     plain, mirrored = belief(False), belief(True)
     competent = plain.mean() > min(0.7, 2.5 / classes)

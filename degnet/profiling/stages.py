@@ -1,19 +1,17 @@
 """Where the time of an adaptation goes, beside the same run in plain eager PyTorch."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import torch
 
 from degnet.data.images import LabelledImages
 from degnet.progress import report, reporting
-from degnet.runtime import EAGER_SWITCH, Device, hardware_name, pick_device
+from degnet.runtime import Device, eagerly, hardware_name, pick_device
 from degnet.settings import Overrides
 from degnet.stages.adapt import adapt
 from degnet.stages.evaluate import evaluate
@@ -24,7 +22,7 @@ BETWEEN_STAGES = "Everything else"
 
 
 @dataclass(frozen=True)
-class Timing:
+class RunTiming:
     stages: dict[str, float]
     seconds: float
     accuracy: float
@@ -33,8 +31,8 @@ class Timing:
 @dataclass(frozen=True)
 class StageProfile:
     hardware: str
-    ours: Timing
-    eager: Timing
+    ours: RunTiming
+    eager: RunTiming
     cold_seconds: float | None
     """The process's first run on a GPU, which compiles kernels and loads libraries."""
     together_seconds: float | None
@@ -57,23 +55,26 @@ def profile_stages(
     def run() -> Classifier:
         return adapt(model, shots, method, settings=settings, seed=seed, device=device)
 
-    def timed(label: str) -> Timing:
+    def timed(label: str) -> RunTiming:
         report(label, 0, 1)
         adapted, stages = _by_stage(run)
-        return Timing(stages, sum(stages.values()), evaluate(adapted, test, device=device).accuracy)
+        return RunTiming(
+            stages, sum(stages.values()), evaluate(adapted, test, device=device).accuracy
+        )
 
     on_gpu = device.type == "cuda"
     cold = timed("Warming up").seconds if on_gpu else None
     ours = timed("Timing degnet")
-    with patch.dict(os.environ, {EAGER_SWITCH: "1"}):
+    with eagerly():
         if on_gpu:
             timed("Warming up eager PyTorch")
         eager = timed("Timing eager PyTorch")
     each = None
     if together > 1:
         report(f"Timing {together} runs together", 0, 1)
-        start = time.perf_counter()
-        run_together([run] * together, device)
+        for _ in range(2 if on_gpu else 1):
+            start = time.perf_counter()
+            run_together([run] * together, device)
         each = (time.perf_counter() - start) / together
     return StageProfile(hardware_name(device), ours, eager, cold, each)
 

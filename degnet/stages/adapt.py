@@ -4,20 +4,23 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from degnet.data.images import LabelledImages
 from degnet.data.load import Labelled, Unlabelled, labelled_for, load_pictures
-from degnet.data.pixels import stack
+from degnet.data.pixels import Shape, stack
 from degnet.data.sampler import Sampler
 from degnet.errors import DegnetError
 from degnet.limits import check_limit
+from degnet.methods import DEFAULT_METHOD
 from degnet.methods.method import Method, Problem
-from degnet.methods.registry import DEFAULT_METHOD, find_method
+from degnet.methods.registry import find_method
 from degnet.runtime import Device, pick_device, seeded
 from degnet.settings import Overrides, override
 from degnet.zoo.classifier import Classifier
 
 
+@torch.inference_mode(False)
 def generate(
     model: Classifier,
     shots: Labelled,
@@ -32,6 +35,7 @@ def generate(
     return _generate(recipe, method, _pose(model, shots, device), settings, seed)
 
 
+@torch.inference_mode(False)
 def adapt(
     model: Classifier,
     shots: Labelled,
@@ -46,19 +50,14 @@ def adapt(
     """A new classifier for the domain of `shots`, on the CPU. `model` is left untouched."""
     recipe = find_method(method)
     resolved = override(recipe.settings, settings)
-    if generated is not None and not recipe.generate:
-        raise DegnetError(f"Method '{method}' uses no generated images. Leave out --generated.")
-    if unlabeled is not None and not recipe.takes_unlabelled:
-        raise DegnetError(f"Method '{method}' uses no unlabelled images. Leave out --unlabeled.")
-
     problem = _pose(model, shots, device)
-    if unlabeled is not None:
-        pictures = load_pictures(unlabeled)
-        check_limit("unlabelled images", len(pictures), "--unlabeled", "Give a part of them.")
-        problem = replace(problem, unlabelled=stack(pictures, model.shape).to(problem.device))
+    if (pool := checked_unlabeled(method, unlabeled, model.shape)) is not None:
+        problem = replace(problem, unlabeled=pool.to(problem.device))
     if generated is None and recipe.generates_first:
         generated = _generate(recipe, method, problem, settings, seed)
     if generated is not None:
+        if not recipe.generate:
+            raise DegnetError(f"Method '{method}' uses no generated images. Leave out --generated.")
         images = labelled_for(model.classes, generated)
         problem = replace(problem, generated=_on_device(images, model, problem.device))
 
@@ -84,6 +83,16 @@ def checked_shots(model: Classifier, shots: Labelled) -> LabelledImages:
     images.require()
     check_limit("shots", len(images), images.name, "Draw fewer with --shots.")
     return images.decoded(model.shape)
+
+
+def checked_unlabeled(method: str, unlabeled: Unlabelled | None, shape: Shape) -> Tensor | None:
+    if unlabeled is None:
+        return None
+    if not find_method(method).takes_unlabeled:
+        raise DegnetError(f"Method '{method}' uses no unlabelled images. Leave out --unlabeled.")
+    pictures = load_pictures(unlabeled)
+    check_limit("unlabelled images", len(pictures), "--unlabeled", "Give a part of them.")
+    return stack(pictures, shape)
 
 
 def _pose(model: Classifier, shots: Labelled, device: Device) -> Problem:

@@ -5,7 +5,7 @@ from math import sqrt
 
 from degnet.data.load import Labelled, Unlabelled
 from degnet.errors import DegnetError, listed
-from degnet.methods.registry import DEFAULT_METHOD
+from degnet.methods import DEFAULT_METHOD
 from degnet.runtime import Device
 from degnet.settings import Overrides
 from degnet.stages.adapt import adapt, checked_shots

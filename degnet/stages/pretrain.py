@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from degnet.data.images import LabelledImages
+from degnet.data.load import load_images
 from degnet.data.pixels import Shape, decode
 from degnet.data.sampler import Sampler
 from degnet.data.warp import mirror, warp
 from degnet.errors import DegnetError
+from degnet.files import StrPath
 from degnet.loop import Descent, train
 from degnet.methods.symmetry import mirror_chances
 from degnet.runtime import Device, pick_device, seeded
@@ -49,7 +51,8 @@ def plan_pretraining(
     # Networks built around one input size keep it; the rest take a named set's own.
     if data.shape and not architecture.fixed_size:
         size = size or data.shape.size
-    defaults = FINE_TUNING if architecture.build_pretrained else Pretraining()
+    usual = Pretraining(pretrained=architecture.build_pretrained is not None)
+    defaults = FINE_TUNING if override(usual, settings).pretrained else Pretraining()
     return Card.of(architecture, data.classes, size, channels), override(defaults, settings)
 
 
@@ -62,7 +65,7 @@ def _channels_of(data: LabelledImages) -> int:
 
 
 def pretrain(
-    data: LabelledImages,
+    data: LabelledImages | StrPath,
     arch: str | None = None,
     *,
     size: int | None = None,
@@ -72,6 +75,7 @@ def pretrain(
     device: Device = None,
 ) -> Classifier:
     """Train a classifier on `data`: by default LeNet for grey images, else the compact ResNet."""
+    data = data if isinstance(data, LabelledImages) else load_images(data)
     card, resolved = plan_pretraining(data, arch, size, channels, settings)
     device = pick_device(device)
     images = Sampler(data.pixels(card.shape), data.labels, device)

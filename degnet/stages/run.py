@@ -6,15 +6,16 @@ from pathlib import Path
 
 from degnet.data.arrays import read_npz
 from degnet.data.images import digest
-from degnet.data.load import GENERATED_FILE, Unlabelled, load_images, load_pictures
-from degnet.data.tasks import Task
+from degnet.data.load import GENERATED_FILE, Unlabelled, load_images
+from degnet.data.tasks import Task, split
 from degnet.errors import DegnetError
 from degnet.files import StrPath, check_writable, fingerprint, json_bytes, write_files
-from degnet.methods.registry import DEFAULT_METHOD, find_method
+from degnet.methods import DEFAULT_METHOD
+from degnet.methods.registry import find_method
 from degnet.pictures import overview, png_bytes
 from degnet.runtime import Device, pick_device
 from degnet.settings import Overrides, override, values_of
-from degnet.stages.adapt import adapt, generate
+from degnet.stages.adapt import adapt, checked_unlabeled, generate
 from degnet.stages.evaluate import evaluate
 from degnet.stages.generated import GENERATED_FILES, save_generated
 from degnet.stages.pretrain import plan_pretraining, pretrain
@@ -55,15 +56,17 @@ def run(
     device, recipe = pick_device(device), find_method(method)
     resolved = values_of(override(recipe.settings, settings))
     card, pretraining = plan_pretraining(task.source, arch, size, channels, source_settings)
-    drawn, test = task.split(shots, seed)
+    drawn, test = split(task.target, task.test, shots, seed)
     test.check_readable(card.shape)
     drawn.check_readable(card.shape)
+    unlabeled = checked_unlabeled(method, unlabeled, card.shape)
 
     # Each stage's file records a digest of all that went into it.
     source_origin = fingerprint(task.source.fingerprint, asdict(card), asdict(pretraining), seed)
     generated_origin = fingerprint(source_origin, drawn.fingerprint, method, resolved)
-    extra = None if unlabeled is None else digest(load_pictures(unlabeled))
+    extra = None if unlabeled is None else digest(unlabeled)
     adapted_origin = fingerprint(generated_origin, extra)
+    out = Path(out).expanduser()
     source_path, adapted_path = Path(out, "source.safetensors"), Path(out, "adapted.safetensors")
     folder = Path(out, "generated") if recipe.generates_first else None
     finished = {

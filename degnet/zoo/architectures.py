@@ -92,13 +92,19 @@ def _from_torchvision(model: str) -> Architecture | None:
         options: dict[str, Any] = {"image_size": shape.size} if model.startswith("vit_") else {}
         if model in ("googlenet", "inception_v3"):
             options = {"transform_input": True, "init_weights": True}
-        network: nn.Module = models.get_model(model, num_classes=classes, **options)
+        try:
+            network: nn.Module = models.get_model(model, num_classes=classes, **options)
+        except AssertionError as error:
+            raise DegnetError(f"{model} cannot take {shape.size} px: {error}") from error
         return network
 
     def build_pretrained(classes: int, shape: Shape) -> nn.Module:
         network = build(classes, shape)
         state = network.state_dict()
         trained = models.get_model(model, weights=weights, progress=False).state_dict()
+        if model.startswith("vit_"):
+            patch = state["conv_proj.weight"].shape[-1]
+            trained = models.vision_transformer.interpolate_embeddings(shape.size, patch, trained)
         fitting = {key: value for key, value in trained.items() if value.shape == state[key].shape}
         network.load_state_dict(state | fitting)
         return network

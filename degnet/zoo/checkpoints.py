@@ -4,7 +4,9 @@ import argparse
 import pathlib
 import pickle
 import re
-from collections import OrderedDict
+import struct
+import warnings
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,6 +27,10 @@ from degnet.zoo.model_file import starts_as_safetensors
 
 WRAPPERS = {"module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
 AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?)(?![a-z])", re.IGNORECASE)
+UNREADABLE = (
+    *(pickle.UnpicklingError, struct.error, SafetensorError),
+    *(RuntimeError, OSError, EOFError, LookupError, ValueError),
+)
 
 Weights = dict[str, Tensor]
 
@@ -59,7 +65,8 @@ def import_checkpoint(
         more = f" and {len(nearest) - 3} more" if len(nearest) > 3 else ""
         raise DegnetError(
             f"{path} does not fit {card.arch} with {len(classes)} classes: "
-            f"{'; '.join(nearest[:3])}{more}. Check --arch, --classes, --size and --channels."
+            f"{'; '.join(nearest[:3])}{more}. Check --classes, --size, --channels and --arch, "
+            "which may need to start with torchvision/."
         )
     averaged = [prefix for prefix in fitting if AVERAGED.search(prefix)]
     prefix, *others = averaged or fitting
@@ -79,7 +86,18 @@ def _inert_types() -> list[Any]:
     numbers: Any = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
     return [
-        *(argparse.Namespace, SimpleNamespace, OrderedDict, dict, list, range, slice),
+        *(
+            argparse.Namespace,
+            SimpleNamespace,
+            OrderedDict,
+            defaultdict,
+            dict,
+            list,
+            int,
+            float,
+            range,
+            slice,
+        ),
         *(np.dtype, np.ndarray, *dtypes, *numbers),
         *((each, f"numpy.core.multiarray.{each.__name__}") for each in numbers),
         *(
@@ -96,16 +114,23 @@ def _read(path: Path) -> object:
     try:
         if starts_as_safetensors(path):
             return safetensors.torch.load_file(path)
-        with torch.serialization.safe_globals(_inert_types()), path.open("rb") as file:
+        with (
+            torch.serialization.safe_globals(_inert_types()),
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as file,
+        ):
             return torch.load(file, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        if code := re.search(r"GLOBAL (\S+)", str(error)):
+    except UNREADABLE as error:
+        remedy = "Ask for the weights alone, saved by torch.save(model.state_dict(), path)."
+        if code := re.search(r"GLOBAL (\S+)|(TorchScript)", str(error)):
             raise DegnetError(
-                f"{path} holds a pickled {code[1]}, and loading that could run code. Ask for "
-                "the weights alone: torch.save(model.state_dict(), ...)."
+                f"{path} holds a {code[1] or code[2]} object, and loading that could run code. "
+                f"{remedy}"
             ) from error
-        raise DegnetError(f"{path} is not a torch or safetensors file of weights.") from error
-    except (SafetensorError, RuntimeError, OSError, EOFError, LookupError, ValueError) as error:
+        if isinstance(error, pickle.UnpicklingError):
+            raise DegnetError(
+                f"{path} is no checkpoint, or is pickled in a way that is unsafe to load. {remedy}"
+            ) from error
         raise damaged(path, "it cannot be read as a checkpoint") from error
 
 
@@ -127,25 +152,26 @@ def _flatten(stored: object, prefix: str = "") -> Weights:
 
 def _candidates(stored: Weights, wanted: Weights) -> Iterator[tuple[str, Weights]]:
     """Each prefix under which the network's first weight appears, with all that lies under it."""
-    first = next(iter(wanted))
+    first, layers = next(iter(wanted)), {key.split(".")[0] for key in wanted}
     prefixes = [key.removesuffix(first) for key in stored if f".{key}".endswith(f".{first}")]
+    copies = [each for each in prefixes if all(each + key in stored for key in _needed(wanted))]
     for prefix in prefixes:
-        under = {key.removeprefix(prefix): stored[key] for key in stored if key.startswith(prefix)}
-        # Counters and other copies of the model may sit beside it; a stray layer may not.
-        others = tuple(each.removeprefix(prefix) for each in prefixes if len(each) > len(prefix))
-        yield (
-            prefix,
-            {
-                key: value
-                for key, value in under.items()
-                if key in wanted
-                or (key.endswith((".weight", ".bias")) and not key.startswith(others))
-            },
-        )
+        others = tuple(each for each in copies if len(each) > len(prefix))
+        own = [key for key in stored if key.startswith(prefix) and not key.startswith(others)]
+        under = {key.removeprefix(prefix): stored[key] for key in own}
+        # Counters and optimiser state may sit beside the model; a stray layer may not.
+        stray = (".weight", ".bias", "_token")
+        kept = [key for key in under if key.split(".")[0] in layers or key.endswith(stray)]
+        yield prefix, {key: under[key] for key in kept}
+
+
+def _needed(wanted: Weights) -> list[str]:
+    """Old files lack batch norm's counters, and many lack the heads that only training uses."""
+    return [key for key in wanted if not re.match(r"aux\d|AuxLogits|.*num_batches_tracked", key)]
 
 
 def _faults(weights: Weights, wanted: Weights) -> list[str]:
-    needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
+    needed = _needed(wanted)
     return [
         *(
             f"{key} is {tuple(weights[key].shape)}, not {tuple(wanted[key].shape)}"

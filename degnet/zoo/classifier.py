@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from degnet.data.pixels import PIXELS_PER_BATCH, Shape, to_float
+from degnet.data.pixels import PIXELS_PER_BATCH, Shape, to_float, to_uint8
 from degnet.errors import DegnetError, listed
 from degnet.files import StrPath, existing, write_files
 from degnet.runtime import is_eager, mixed_precision
@@ -98,6 +98,11 @@ class Classifier(nn.Module):
         batches = images.split(max(1, PIXELS_PER_BATCH // self.shape.size**2))
         parts = [self.read(to_float(batch.to(self.device))) for batch in batches]
         return Readout(*map(torch.cat, zip(*parts, strict=True)))
+
+    def belief(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The probability that it gives each image's own class."""
+        probabilities = self.read_all(to_uint8(images)).logits.softmax(-1)
+        return probabilities.gather(1, labels[:, None])[:, 0]
 
     def copy_to(self, device: torch.device, trainable: bool = False) -> Self:
         """An independent copy, in training mode if trainable and otherwise frozen."""

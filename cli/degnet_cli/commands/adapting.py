@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import degnet
+from degnet.methods import DEFAULT_METHOD
 from degnet_cli import options as opt
 from degnet_cli.display import progress_bars, remark, say, show_change, show_json, show_table
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def demo(
     out: Annotated[Path | None, Option(help="Keep the models and pictures in this folder.")] = None,
     shots: opt.ShotCount = 3,
-    method: opt.Method = opt.DEFAULT_METHOD,
+    method: opt.Method = DEFAULT_METHOD,
     effort: opt.EffortLevel = None,
     seed: opt.Seed = 0,
     device: opt.Device = "auto",
@@ -53,7 +54,7 @@ def generate(
     shots: opt.Shots,
     out: opt.OutFolder,
     draw: opt.Draw = None,
-    method: opt.Method = opt.DEFAULT_METHOD,
+    method: opt.Method = DEFAULT_METHOD,
     effort: opt.EffortLevel = None,
     seed: opt.Seed = 0,
     device: opt.Device = "auto",
@@ -86,7 +87,7 @@ def adapt(
     shots: opt.Shots,
     out: opt.OutFile,
     draw: opt.Draw = None,
-    method: opt.Method = opt.DEFAULT_METHOD,
+    method: opt.Method = DEFAULT_METHOD,
     effort: opt.EffortLevel = None,
     generated: Annotated[Path | None, Option(help="A folder from `degnet generate`.")] = None,
     unlabeled: opt.Unlabeled = None,
@@ -103,7 +104,7 @@ def adapt(
     json: opt.Json = False,
 ) -> None:
     """Adapt a model to the domain of the shots."""
-    from degnet.data.load import labelled_for
+    from degnet.data.tasks import load_test
     from degnet.files import check_writable
 
     check_writable(out, force)
@@ -117,12 +118,12 @@ def adapt(
     with progress_bars():
         source = degnet.load(model)
         drawn = load_shots(source, shots, draw, seed)
-        scored = labelled_for(source.classes, test, "test") if test else drawn
+        scored = load_test(source.classes, test, shots, draw, seed) if test else drawn
         before = degnet.evaluate(source, scored, device=device)
+        adapted = degnet.adapt(source, drawn, method, generated=generated, **how)
         estimate = None
         if cross_validate:
             estimate = degnet.cross_validate(source, drawn, method, folds=folds, **how)
-        adapted = degnet.adapt(source, drawn, method, generated=generated, **how)
         adapted.save(out)
         after = degnet.evaluate(adapted, scored, device=device)
 
@@ -152,7 +153,7 @@ def run(
     out: Annotated[
         Path | None, Option(help="The folder for every stage; by default a new one under runs/.")
     ] = None,
-    method: opt.Method = opt.DEFAULT_METHOD,
+    method: opt.Method = DEFAULT_METHOD,
     effort: opt.EffortLevel = None,
     unlabeled: opt.Unlabeled = None,
     test: opt.Test = None,
@@ -211,9 +212,10 @@ def methods(
 def load_shots(
     model: "degnet.Classifier", source: str, draw: int | None, seed: int
 ) -> "degnet.LabelledImages":
+    from degnet.data.load import labelled_for
     from degnet.stages.adapt import checked_shots
 
-    images = degnet.load_images(source).matched(model.classes)
+    images = labelled_for(model.classes, source)
     return checked_shots(model, images.draw(draw, seed) if draw else images)
 
 

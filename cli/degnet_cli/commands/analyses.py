@@ -155,10 +155,10 @@ def _study(
     force: bool = False,
 ) -> "Study":
     from degnet.experiments.analyses import Study
-    from degnet.files import check_writable
+    from degnet.pictures import check_picture
 
     if out:
-        check_writable(out, force)
+        check_picture(out, force)
     settings = opt.gather_settings(None, assignments)
     return Study(degnet.load(model), target, shots, settings, seed, device)
 

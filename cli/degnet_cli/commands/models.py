@@ -32,7 +32,7 @@ def pretrain(
     settings = opt.gather_settings(config, set_) | ({"augment": False} if no_augment else {})
     with progress_bars():
         model = degnet.pretrain(
-            degnet.load_images(data),
+            data,
             arch,
             size=size,
             channels=channels,

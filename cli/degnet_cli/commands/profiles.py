@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import degnet
 from degnet.errors import DegnetError, listed
+from degnet.methods import DEFAULT_METHOD
 from degnet_cli import options as opt
 from degnet_cli.display import percent, progress_bars, say, show_json, show_table
 
@@ -31,14 +32,13 @@ def kernels(
     """Our kernels beside eager torch, torch.cdist, torch.compile and KeOps."""
     from dataclasses import replace
 
-    from degnet.files import check_writable
-    from degnet.pictures import save_picture
+    from degnet.pictures import check_picture, save_picture
     from degnet.profiling.kernels import PRESETS, Case, profile_kernels, scaling_plot
     from degnet.progress import report
     from degnet.runtime import pick_device
 
     if plot:
-        check_writable(plot, force)
+        check_picture(plot, force)
     where = pick_device(device)
     preset = preset or ("large" if where.type == "cuda" else "cpu")
     if preset not in PRESETS:
@@ -95,7 +95,7 @@ def stages(
     model: Annotated[Path | None, Argument(help="A model file; by default the demo's.")] = None,
     target_data: Annotated[str | None, Argument(help="Where to draw its shots.")] = None,
     shots: opt.ShotCount = 7,
-    method: opt.Method = opt.DEFAULT_METHOD,
+    method: opt.Method = DEFAULT_METHOD,
     effort: opt.EffortLevel = None,
     together: opt.Together = 1,
     trace: Annotated[Path | None, Option(help="Write a Chrome trace to this file.")] = None,
@@ -107,7 +107,8 @@ def stages(
 ) -> None:
     """Where an adaptation's time goes, beside the same run in plain eager PyTorch."""
     from degnet.data import demo
-    from degnet.data.tasks import split_target
+    from degnet.data.load import labelled_for
+    from degnet.data.tasks import own_test, split
     from degnet.files import check_writable, write_files
     from degnet.profiling.stages import chrome_trace, profile_stages
 
@@ -123,8 +124,8 @@ def stages(
             source = degnet.pretrain(
                 demo.printed_digits(), settings=demo.PRETRAINING, device=device
             )
-        target = target_data or demo.handwritten_digits()
-        drawn, test = split_target(source.classes, target, None, shots, seed)
+        target = labelled_for(source.classes, target_data or demo.handwritten_digits())
+        drawn, test = split(target, own_test(source.classes, target_data, None), shots, seed)
         profile = profile_stages(
             source,
             drawn,

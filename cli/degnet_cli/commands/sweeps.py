@@ -14,7 +14,9 @@ from degnet_cli.display import progress_bars, remark, say, show_json, show_table
 def bench(
     suite: Annotated[
         str,
-        Argument(help="digits, objects, ablation, augmentation, generated-data, or a TOML file."),
+        Argument(
+            help="A TOML file, or digits, objects, ablation, augmentation, generated-data, plus-ablation."
+        ),
     ],
     out: opt.OutFolder,
     tasks: Annotated[str | None, Option(help="Such as mnist-usps,svhn-mnist.")] = None,

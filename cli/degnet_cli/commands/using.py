@@ -21,11 +21,10 @@ def evaluate(
     json: opt.Json = False,
 ) -> None:
     """Measure accuracy, overall and for each class."""
-    from degnet.files import check_writable
-    from degnet.pictures import confusion_picture, save_picture
+    from degnet.pictures import check_picture, confusion_picture, save_picture
 
     if confusion:
-        check_writable(confusion, force)
+        check_picture(confusion, force)
     with progress_bars():
         result = degnet.evaluate(degnet.load(model), data, device=device)
     if confusion:

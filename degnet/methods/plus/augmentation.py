@@ -5,23 +5,27 @@ from torch import Tensor
 
 from degnet.data import restyle
 from degnet.data.sampler import Sampler
-from degnet.data.warp import mirror, scaling, sometimes, transform, warp
+from degnet.data.warp import mirror, sometimes, transform, warp
 from degnet.methods.plus.reading import Reading
+from degnet.methods.plus.view import View
 
 
 class Augmentation:
     def __init__(self, shots: Sampler, reading: Reading, restyling: bool) -> None:
         self.shots, self.reading = shots, reading
         self.restyling = reading.distance * restyling
-        still = reading.layout.new_zeros(1)
-        self.layout = scaling(still, still).lerp(reading.layout, reading.push)
+        turn, log_width, log_height, _ = reading.view
+        # A stretch fitted to photos is mostly chance.
+        stretch = reading.push * log_width, reading.push * log_height
+        self.layout = View(turn, *stretch).layout(shots.images.device)
+        self.mirroring = reading.mirroring * (turn == 0)
         thumbnails = shots.images[:, :, :: 1 + shots.images.shape[-1] // 64]
         self.tones = restyle.sorted_tones(thumbnails)
 
     def vary(self, images: Tensor, labels: Tensor, strength: float = 1.0) -> Tensor:
         """Other examples of the same classes in the same style."""
         push, clutter = self.reading.push, self.reading.clutter
-        images = mirror(images, self.reading.mirroring[labels])
+        images = mirror(images, self.mirroring[labels])
         # Free-standing figures bend far more than print in a cluttered frame.
         elastic = 0.06 * (2 - clutter) * self.reading.drawn
         images = warp(images, strength * (0.5 + 0.5 * push), elastic)
@@ -41,7 +45,7 @@ class Augmentation:
 
     def _with_polarity(self, images: Tensor) -> Tensor:
         if not self.reading.polarity:
-            return 1 - images if self.reading.inverted else images
+            return 1 - images if self.reading.view.negative else images
         wrong = self.reading.polarity * restyle.polarity(images) < 0
         return torch.where(wrong[:, None, None, None], 1 - images, images)
 

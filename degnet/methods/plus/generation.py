@@ -11,7 +11,7 @@ from degnet.data.warp import sometimes, warp
 from degnet.loop import Descent, train
 from degnet.methods.batch_norm import statistics_gaps
 from degnet.methods.budget import affordable, affordable_steps
-from degnet.methods.losses import diversity_loss, largest_distance, similarity_loss
+from degnet.methods.losses import diversity_loss, similarity_loss
 from degnet.methods.method import Problem
 from degnet.methods.plus.settings import EFFORTS, PlusSettings
 from degnet.zoo.generator import CODE_WIDTH, Generator
@@ -41,8 +41,7 @@ def generate(problem: Problem, settings: PlusSettings) -> LabelledImages:
     details = codes.new_zeros(len(codes), source.shape.channels, side, side).requires_grad_()
     groups = (generator.parameters(), 3e-3), ([codes], 0.1), ([details], 0.03)
     descend = Descent(*groups, betas=(0.5, 0.99), decay_over=steps)
-    targets = source.read_all(shots.images).features
-    largest, targets = largest_distance(targets), targets[shots.table]
+    targets = source.read_all(shots.images).features[shots.table]
 
     def draw(rows: Tensor) -> Tensor:
         chosen = codes.index_select(0, rows), rows // per_class, details.index_select(0, rows)
@@ -59,13 +58,14 @@ def generate(problem: Problem, settings: PlusSettings) -> LabelledImages:
         features = features.unflatten(0, (-1, together))
         # Only the first images of a class are pulled to the shots: the rest keep its variety.
         pulled = features[:, : max(1, together // 4)]
+        apart = similarity_loss(pulled, targets[labels], shots.counts[labels], largest=1.0)
         return descend(
             F.cross_entropy(logits, rows // per_class, label_smoothing=0.1)
             + settings.statistics * sum([*gaps, *gaps[-1:]]) * min(1, 3 / max(1, len(gaps)))
             + settings.smoothness * total_variation(images)
             + settings.diversity * diversity_loss(features)
-            + settings.similarity
-            * similarity_loss(pulled, targets[labels], shots.counts[labels], largest)
+            # The log stands in for M, which is tiny when the source cannot tell shots apart.
+            + settings.similarity * (apart + 1e-6).log()
         )
 
     train("Generating", step, steps, device)

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from degnet.data.pixels import to_uint8
-from degnet.data.restyle import match_tones, polarity, sorted_tones, standardised
-from degnet.data.warp import scaling, transform
+from degnet.data.restyle import polarity, standardised
 from degnet.methods.batch_norm import watching
 from degnet.methods.budget import affordable
 from degnet.methods.method import Problem
+from degnet.methods.plus.view import View, best_view
 from degnet.methods.symmetry import mirror_chances
 from degnet.zoo.classifier import Classifier
 
@@ -23,14 +22,11 @@ class Reading:
     """From 0, the source's own domain, to 1, clearly another."""
     clutter: float
     """From 0, figures on a plain ground, to 1, as busy at the sides as in the middle."""
-    mirroring: Tensor
-    """The chance of mirroring each class."""
     polarity: int
     """1 if all figures are bright on a dark ground, -1 if the reverse, and otherwise 0."""
-    layout: Tensor
-    """The transform (1, 2, 3) that frames a source image as the target does."""
-    inverted: bool
-    """Whether the shots are negatives of what the source knows."""
+    mirroring: Tensor
+    """The chance of mirroring each class."""
+    view: View
 
     @cached_property
     def symmetric(self) -> bool:
@@ -53,22 +49,20 @@ def ramp(value: Tensor | float, low: float, high: float) -> float:
 
 def read_domain(problem: Problem, distance: float | None = None) -> Reading:
     source, shots = problem.source, problem.shots
-    rows = shots.table.T.flatten()[: affordable(70, source.shape)]
+    rows = shots.some_of_each(affordable(70, source.shape))
     images, labels = shots[rows], shots.labels[rows]
-    busy = clutter(images)
-    belief = _belief(source, images, labels)
-    layout, inverted = fit_layout(problem, images, labels)
+    busy, view = clutter(images), best_view(problem, images, labels)
     if distance is None:
-        as_source = transform(1 - images if inverted else images, invert(layout))
+        as_is, viewed = (source.belief(each, labels).mean() for each in (images, view.of(images)))
         distance = max(
-            ramp(statistics_distance(source, images), 0.06, 0.2),
-            ramp(_belief(source, as_source, labels).mean() - belief.mean(), 0.12, 0.25),
-            ramp(-belief.mean(), -0.35, -0.2),
+            # Cluttered images stray further from the usual statistics by chance.
+            ramp(statistics_distance(source, images), 0.02 + 0.04 * busy, 0.1 + 0.1 * busy),
+            ramp(viewed - as_is, 0.12, 0.25),
+            1 - ramp(as_is, 0.2, 0.35),
         )
     bright = float((polarity(images) > 0).float().mean())
     agreed = 0 if busy > 0.5 else (bright > 0.85) - (bright < 0.15)
-    mirroring = mirror_chances(source, problem.generated or shots)
-    return Reading(distance, busy, mirroring, agreed, layout, inverted)
+    return Reading(distance, busy, agreed, mirror_chances(source, problem.generated or shots), view)
 
 
 def clutter(images: Tensor) -> float:
@@ -94,35 +88,3 @@ def statistics_distance(source: Classifier, images: Tensor) -> float:
     with watching(source, measure):
         source.read(images)
     return sum(distances) / max(1, len(distances))
-
-
-def invert(layout: Tensor) -> Tensor:
-    return torch.nn.functional.pad(layout[..., :2].inverse(), (0, 1))
-
-
-def fit_layout(problem: Problem, images: Tensor, labels: Tensor) -> tuple[Tensor, bool]:
-    """Search for the stretch and polarity at which the source model knows the shots best."""
-    widths, heights = (torch.linspace(-end, end, 7, device=images.device) for end in (0.75, 0.45))
-    stretches = torch.cartesian_prod(widths, heights)
-    known, tones = problem.generated, None
-    if known:
-        tones = sorted_tones(known[known.balanced_rows(32)]).mean(0, keepdim=True)
-
-    def surprise(stretch: Tensor, negative: bool) -> Tensor:
-        shown = transform(1 - images if negative else images, scaling(*stretch[:, None]))
-        shown = shown if tones is None else match_tones(shown, tones)
-        return -(_belief(problem.source, shown, labels) + 0.1).log()
-
-    surprises = torch.stack(
-        [torch.stack([surprise(each, False), surprise(each, True)]) for each in stretches]
-    )
-    # Each shot takes its better polarity. Stretches that do nearly as well share the vote.
-    costs = surprises.amin(1).mean(1)
-    stretch = (-costs / 0.07).softmax(0) @ stretches
-    as_is, negative = surprises[costs.argmin()].mean(1)
-    return scaling(*-stretch[:, None]), bool(negative < as_is - 0.3)
-
-
-def _belief(source: Classifier, images: Tensor, labels: Tensor) -> Tensor:
-    """The probability that the source model gives each image's own class."""
-    return source.read_all(to_uint8(images)).logits.softmax(-1).gather(1, labels[:, None])[:, 0]

@@ -4,7 +4,7 @@ from math import sqrt
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from degnet.data.pixels import to_float
 from degnet.data.warp import warp
@@ -29,6 +29,8 @@ Part = tuple[Tensor, Tensor]
 def adapt(problem: Problem, settings: AdaptationSettings) -> Classifier:
     reading = read_domain(problem, settings.distance)
     model = problem.student()
+    if reading.view.negative and reading.distance == 1:
+        negate_input(model)
     lessons = Lessons(problem, model, reading, settings)
     steps = settings.steps or _steps(problem, reading, settings)
     rate = settings.rate * _share_of_rate(model, reading)
@@ -65,13 +67,13 @@ class Lessons:
         parts = [self._shots(self.size - self.generated)]
         if self.generated:
             parts.append(self._generated(self.generated))
-        if self.problem.unlabelled is not None:
+        if self.problem.unlabeled is not None:
             parts.append(self._guessed(self.size // 2, progress))
         images, targets = zip(*parts, strict=True)
         return torch.cat(images), torch.cat(targets)
 
     def of_target_domain(self) -> Tensor:
-        if self.problem.unlabelled is not None:
+        if self.problem.unlabeled is not None:
             return self._unlabelled(self.size)
         shots = self.problem.shots
         return warp(shots[shots.balanced_rows(self.size)], 0.5 * self.reading.push)
@@ -101,7 +103,7 @@ class Lessons:
         return self.augment.vary(images, labels), self._smoothed(labels) * weights[:, None]
 
     def _unlabelled(self, count: int) -> Tensor:
-        images = self.problem.unlabelled
+        images = self.problem.unlabeled
         assert images is not None
         return to_float(images[torch.randint(len(images), (count,), device=images.device)])
 
@@ -112,7 +114,20 @@ class Lessons:
 
 def _steps(problem: Problem, reading: Reading, settings: AdaptationSettings) -> int:
     steps = affordable_steps(EFFORTS[settings.effort].steps, problem.source.shape)
-    return round(steps * (0.3 + 0.7 * reading.push) * (1 if problem.unlabelled is None else 2))
+    share = 0.3 + reading.push * (0.7 + 0.7 * reading.clutter)
+    return round(steps * share * (1 if problem.unlabeled is None else 2))
+
+
+@torch.no_grad()
+def negate_input(model: Classifier) -> None:
+    """Start from a model that sees negatives as the source model sees its own images."""
+    first = next((each for each in model.modules() if isinstance(each, nn.Conv2d)), None)
+    if first is None or first.weight.shape[1] != model.shape.channels:
+        return
+    # Without a bias, a norm follows and takes up the offset.
+    if first.bias is not None:
+        first.bias += (first.weight * (1 - 2 * model.mean) / model.std).sum((1, 2, 3))
+    first.weight.neg_()
 
 
 def _share_of_rate(model: Classifier, reading: Reading) -> float:
@@ -133,5 +148,5 @@ def _blend(model: Classifier, problem: Problem, reading: Reading) -> Classifier:
     return model
 
 
-DEGNET_PLUS = Method(PlusSettings(), adapt, generate, takes_unlabelled=True)
-FT_AUGMENTED = Method(AdaptationSettings(), adapt, takes_unlabelled=True)
+DEGNET_PLUS = Method(PlusSettings(), adapt, generate, takes_unlabeled=True)
+FT_AUGMENTED = Method(AdaptationSettings(), adapt, takes_unlabeled=True)

@@ -14,8 +14,8 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "quick": Effort(per_class=32, generator_steps=120, steps=300),
-    "standard": Effort(per_class=64, generator_steps=400, steps=1000),
-    "thorough": Effort(per_class=192, generator_steps=1200, steps=2500),
+    "standard": Effort(per_class=48, generator_steps=300, steps=900),
+    "thorough": Effort(per_class=96, generator_steps=600, steps=2400),
 }
 
 
@@ -39,4 +39,4 @@ class PlusSettings(AdaptationSettings):
     statistics: Weight = 10.0
     smoothness: Weight = 1.0
     diversity: Weight = 1.0
-    similarity: Weight = 0.3
+    similarity: Weight = 0.03
