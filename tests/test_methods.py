@@ -12,7 +12,7 @@ from degnet.data.pixels import Shape
 from degnet.data.sampler import Sampler
 from degnet.methods import losses
 from degnet.methods.batch_norm import statistics_gaps
-from degnet.methods.fada import draw_pairs
+from degnet.methods.fada import draw_pairs, join_pairs
 from degnet.methods.fine_tuning import centroid_labels
 from degnet.methods.registry import METHODS
 from degnet.stages.generated import effective_rank, measure_diversity, spread
@@ -206,13 +206,13 @@ def test_equations_by_hand():
 
 
 def test_pairs_fall_into_the_four_groups():
-    labels, cpu = torch.arange(3).repeat(2), torch.device("cpu")
-    generated, shots = (Sampler((labels + base).view(6, 1, 1, 1), labels, cpu) for base in (0, 10))
-    images, classes = draw_pairs(generated, shots, 12)
-    is_shot = torch.tensor([0, 0, 1, 0, 1])[:, None]
-    assert (images.view(5, 12) * 255).round().equal(classes + 10.0 * is_shot)
-    assert (classes[1:3] == classes[0]).all()
-    assert (classes[3:] != classes[0]).all()
+    labels = torch.arange(3).repeat_interleave(2)
+    images = Sampler(torch.zeros(6, 1, 1, 1), labels, torch.device("cpu"))
+    generated, shots = (labels[rows, None] for rows in draw_pairs(images, images, 12))
+    first, second = join_pairs(generated, shots + 10).unbind(-1)
+    assert (first < 10).all()
+    assert (second >= 10).tolist() == [[is_shot] * 12 for is_shot in (False, True, False, True)]
+    assert (second % 10 == first).tolist() == [[same] * 12 for same in (True, True, False, False)]
 
 
 def test_centroids_correct_an_unsure_label():

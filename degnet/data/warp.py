@@ -43,7 +43,7 @@ def affine(
     """Matrices (N, 2, 3) for `transform`. Shifts are in half-widths."""
     cos, sin, width, height = turn.cos(), turn.sin(), log_width.exp(), log_height.exp()
     entries = [width * cos, width * (shear - sin), x, height * sin, height * cos, y]
-    return torch.stack(entries, dim=-1).unflatten(-1, (2, 3))
+    return torch.stack(entries, dim=-1).view(-1, 2, 3)
 
 
 def scaling(log_width: Tensor, log_height: Tensor, x: Tensor | float = 0) -> Tensor:

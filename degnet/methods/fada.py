@@ -28,6 +28,8 @@ class FadaSettings:
     """In each of the four groups."""
     confusion: Weight = 1.0
     """Scales γ of Eq. 13."""
+    bounded: bool = True
+    """Take the cross-entropy of the discriminator's softmax, as TOHAN's authors do."""
     augment: bool = False
     """Resize, shift and turn the generated images."""
     supervised_generated: Whole = 0
@@ -35,19 +37,20 @@ class FadaSettings:
 
 
 def draw_pairs(generated: Sampler, shots: Sampler, pairs: int) -> tuple[Tensor, Tensor]:
-    """Images and labels in five runs: an anchor, then its partner in each of groups 1 to 4."""
+    """Rows of generated images (anchor, same class, other class) and of shots (same, other)."""
     classes = len(shots.counts)
     same = shots.labels[shots.balanced_rows(pairs)]
     other = (same + torch.randint_like(same, 1, classes)) % classes
-    runs = [(generated, same), (generated, same), (shots, same), (generated, other), (shots, other)]
-    images = torch.stack([sampler[sampler.rows_of(labels)] for sampler, labels in runs])
-    return images, torch.stack([labels for _, labels in runs])
+    return generated.rows_of(torch.cat([same, same, other])), shots.rows_of(
+        torch.cat([same, other])
+    )
 
 
-def join_pairs(embeddings: Tensor) -> Tensor:
-    """φ of Eq. 12: from (5, pairs, D) to (4 groups, pairs, 2D)."""
-    anchors, partners = embeddings[:1], embeddings[1:]
-    return torch.cat([anchors.expand_as(partners), partners], dim=-1)
+def join_pairs(generated: Tensor, shots: Tensor) -> Tensor:
+    """φ of Eq. 12: from the embeddings of `draw_pairs` to (4 groups, pairs, 2D)."""
+    (anchor, same, other), (same_shot, other_shot) = generated.chunk(3), shots.chunk(2)
+    partners = torch.stack([same, same_shot, other, other_shot])
+    return torch.cat([anchor.expand_as(partners), partners], dim=-1)
 
 
 def fada(
@@ -56,29 +59,30 @@ def fada(
     """Adapt on `generated`, whose images `refresh` may replace before each step."""
     model, shots, device = problem.student(), problem.shots, problem.device
     width = problem.source.read_all(shots.images[:1]).embedding.shape[1]
-    discriminator = group_discriminator(width).to(device)
+    discriminator = group_discriminator(width, settings.bounded).to(device)
     improve_discriminator = Descent((discriminator.parameters(), settings.rate))
     improve_model = Descent((model.parameters(), settings.rate))
     pairs = affordable(5 * settings.pairs, model.shape) // 5
 
-    def read_pairs() -> tuple[Tensor, Tensor, Tensor]:
-        images, labels = draw_pairs(generated, shots, pairs)
-        for run in (0, 1, 3) if settings.augment else ():
-            images[run] = jitter(images[run])
-        _, embeddings, logits = model.read(images.flatten(0, 1))
-        by_run = (5, pairs)
-        return join_pairs(embeddings.unflatten(0, by_run)), logits.unflatten(0, by_run), labels
+    def read_pairs() -> tuple[Tensor, Tensor]:
+        """The joined pairs, and the cross-entropy of the shots among them."""
+        generated_rows, shot_rows = draw_pairs(generated, shots, pairs)
+        images = generated[generated_rows]
+        # Two passes, so that batch norm treats the shots as it will treat the target domain.
+        made = model.read(jitter(images) if settings.augment else images)
+        real = model.read(shots[shot_rows])
+        label_loss = F.cross_entropy(real.logits, shots.labels[shot_rows])
+        return join_pairs(made.embedding, real.embedding), label_loss
 
     def discriminator_step() -> Tensor:
         with torch.no_grad():
-            joined, _, _ = read_pairs()
+            joined, _ = read_pairs()
         return improve_discriminator(discriminator_loss(discriminator(joined)))
 
     def adaptation_step() -> Tensor:
         refresh()
-        joined, logits, labels = read_pairs()
+        joined, loss = read_pairs()
         gamma = settings.confusion * confusion_weight(improve_model.taken / settings.steps)
-        loss = F.cross_entropy(logits[2::2].flatten(0, 1), labels[2::2].flatten())
         loss = loss + gamma * confusion_loss(discriminator(joined))
         if settings.supervised_generated:
             rows = generated.table[:, : settings.supervised_generated].flatten()

@@ -15,7 +15,8 @@ def bench(
     suite: Annotated[
         str,
         Argument(
-            help="A TOML file, or digits, objects, ablation, augmentation, generated-data, plus-ablation."
+            help="A TOML file, or digits, objects, ablation, augmentation, generated-data "
+            "or plus-ablation."
         ),
     ],
     out: opt.OutFolder,
