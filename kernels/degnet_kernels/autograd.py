@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from degnet_kernels import gradients, ops
+from degnet_kernels import chunked, gradients, ops
 from degnet_kernels.dispatch import backend
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+TINY_WORK = 1 << 19
 
 
 def hsic(x: Tensor, y: Tensor | None, lengths: Tensor | None, bandwidth: float | None) -> Tensor:
@@ -28,6 +29,8 @@ def pairwise_l1(x: Tensor, y: Tensor, weighted: bool) -> Tensor:
     distances: Tensor
     if _traced(x):
         distances = ops.pairwise_l1(x, y, weighted, weighted and need_gradient)[0]
+    elif not weighted and _tiny_on_cpu(x, y):
+        distances = torch.cdist(x, y, p=1)
     elif need_gradient:
         distances = PairwiseL1.apply(x, y, weighted)
     else:
@@ -50,6 +53,12 @@ def _reduce(
 
 def _needs_gradient(x: Tensor | None) -> bool:
     return x is not None and x.requires_grad and torch.is_grad_enabled()
+
+
+def _tiny_on_cpu(x: Tensor, y: Tensor) -> bool:
+    """Here any Python in the backward pass costs more than the arithmetic."""
+    tiny = x.is_cpu and x.numel() * y.shape[1] <= TINY_WORK
+    return tiny and x.dtype == y.dtype == torch.float32 and backend(x, y) is chunked
 
 
 def _traced(x: Tensor) -> bool:

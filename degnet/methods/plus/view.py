@@ -1,6 +1,6 @@
 """Finding the way of looking at the shots under which the source model knows them best."""
 
-from itertools import product
+from itertools import count, product
 from math import pi
 from typing import NamedTuple
 
@@ -11,9 +11,13 @@ from torch import Tensor
 from degnet.data.restyle import match_tones, sorted_tones
 from degnet.data.warp import affine, transform
 from degnet.methods.method import Problem
+from degnet.progress import report
 
+STAGE = "Reading the domain"
 TURNS = (0, 0.4, -0.4, 0.8, -0.8, pi / 2, -pi / 2, pi)
 STRETCHES = tuple(product([0.25 * n for n in range(-3, 4)], [0.15 * n for n in range(-3, 4)]))
+FEW_STRETCHES = tuple(product([-0.5, 0, 0.5], [-0.3, 0, 0.3]))
+LARGE_SIZE = 64
 CLEAR_GAIN = 0.3
 
 
@@ -47,12 +51,18 @@ def best_view(problem: Problem, images: Tensor, labels: Tensor) -> View:
         shown = shown if tones is None else match_tones(shown, tones)
         return -(problem.source.belief(shown, labels.repeat(2)) + 0.1).log().view(2, -1)
 
+    stretches = FEW_STRETCHES if images.shape[-1] > LARGE_SIZE else STRETCHES
+    tried, total = count(1), len(TURNS) + len(stretches)
+    report(STAGE, 0, total)
+
     def cost(view: View) -> float:
-        return float(surprises(view).amin(0).mean())
+        value = float(surprises(view).amin(0).mean())
+        report(STAGE, next(tried), total)
+        return value
 
     turn = min(TURNS, key=lambda turn: cost(View(turn)) + CLEAR_GAIN * bool(turn))
-    costs = torch.tensor([cost(View(turn, *stretch)) for stretch in STRETCHES])
+    costs = torch.tensor([cost(View(turn, *stretch)) for stretch in stretches])
     # Stretches that do nearly as well as the best share the vote.
-    log_width, log_height = ((-costs / 0.07).softmax(0) @ torch.tensor(STRETCHES)).tolist()
+    log_width, log_height = ((-costs / 0.07).softmax(0) @ torch.tensor(stretches)).tolist()
     as_is, negative = surprises(View(turn, log_width, log_height)).mean(1).tolist()
     return View(turn, log_width, log_height, negative + CLEAR_GAIN < as_is)
