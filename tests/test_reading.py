@@ -9,8 +9,9 @@ from degnet.data.pixels import to_float, to_uint8
 from degnet.data.sampler import Sampler
 from degnet.data.warp import scaling, transform
 from degnet.methods.plus.muon import orthogonalised
-from degnet.methods.plus.reading import read_domain
+from degnet.methods.plus.reading import measure_distance, read_domain
 from degnet.methods.plus.recipe import negate_input
+from degnet.methods.plus.view import View
 from degnet.methods.symmetry import mirror_chances
 
 CPU = torch.device("cpu")
@@ -50,6 +51,15 @@ def test_a_turned_domain_is_far_and_its_layout_turns_back(read, printed):
     turn = reading.view._replace(log_width=0, log_height=0).layout(CPU)
     images = to_float(printed.images[:3])
     torch.testing.assert_close(transform(images, turn), images.rot90(1, (2, 3)), atol=1e-4, rtol=0)
+
+
+def test_without_batch_norm_a_stretch_shows_the_distance(printed):
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(256, 3))
+    source = degnet.wrap(network, printed.classes, size=16, channels=1)
+    source = degnet.adapt(source, printed, "ft", settings={"steps": 200, "rate": 0.02})
+    images = to_float(printed.images[:9])
+    for view, expected in [(View(), 0), (View(log_width=0.3, log_height=0.3), 1)]:
+        assert measure_distance(source, images, printed.labels[:9], view, busy=0) == expected
 
 
 def test_busy_margins_are_clutter(read):

@@ -25,4 +25,6 @@ def mirror_chances(model: Classifier, images: Sampler) -> Tensor:
     plain, mirrored = belief(False), belief(True)
     competent = plain.mean() > min(0.7, 2.5 / classes)
     symmetric = mirrored.mean() > 0.62 * plain.mean() + 0.1 / classes
+    # The few classes that a model knows best may be symmetric ones, such as 0, 1 and 8.
+    symmetric &= (mirrored / plain.clamp(min=1e-6)).median() > 0.55
     return torch.where(competent & symmetric & (mirrored > 0.35 * plain), 0.5, 0.0)

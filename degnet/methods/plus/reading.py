@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import hypot
 from typing import Any
 
 import torch
@@ -53,16 +54,26 @@ def read_domain(problem: Problem, distance: float | None = None) -> Reading:
     images, labels = shots[rows], shots.labels[rows]
     busy, view = clutter(images), best_view(problem, images, labels)
     if distance is None:
-        as_is, viewed = (source.belief(each, labels).mean() for each in (images, view.of(images)))
-        distance = max(
-            # Cluttered images stray further from the usual statistics by chance.
-            ramp(statistics_distance(source, images), 0.02 + 0.04 * busy, 0.1 + 0.1 * busy),
-            ramp(viewed - as_is, 0.12, 0.25),
-            1 - ramp(as_is, 0.2, 0.35),
-        )
+        distance = measure_distance(source, images, labels, view, busy)
     bright = float((polarity(images) > 0).float().mean())
     agreed = 0 if busy > 0.5 else (bright > 0.85) - (bright < 0.15)
     return Reading(distance, busy, agreed, mirror_chances(source, problem.generated or shots), view)
+
+
+def measure_distance(
+    source: Classifier, images: Tensor, labels: Tensor, view: View, busy: float
+) -> float:
+    """The strongest of several signs that the shots come from another domain."""
+    as_is, viewed = (source.belief(each, labels).mean() for each in (images, view.of(images)))
+    signs = [ramp(viewed - as_is, 0.12, 0.25), 1 - ramp(as_is, 0.2, 0.35)]
+    if source.batch_norms:
+        # Cluttered images stray further from the usual statistics by chance.
+        signs += [ramp(statistics_distance(source, images), 0.02 + 0.04 * busy, 0.1 + 0.1 * busy)]
+    else:
+        # Weaker signs must do, and only plain images make them trustworthy.
+        stretch = ramp(hypot(view.log_width, view.log_height), 0.25, 0.4)
+        signs += [(1 - busy) * stretch, (1 - busy) * (1 - ramp(as_is, 0.6, 0.8))]
+    return max(signs)
 
 
 def clutter(images: Tensor) -> float:
@@ -87,4 +98,4 @@ def statistics_distance(source: Classifier, images: Tensor) -> float:
 
     with watching(source, measure):
         source.read(images)
-    return sum(distances) / max(1, len(distances))
+    return sum(distances) / len(distances)
