@@ -56,3 +56,9 @@ def seeded():
     with torch.random.fork_rng():
         torch.manual_seed(0)
         yield
+
+
+@pytest.fixture(autouse=True)
+def without_the_shortcut_to_cdist(monkeypatch):
+    """Test shapes are tiny, and should still run our own code."""
+    monkeypatch.setattr("degnet_kernels.autograd.TINY_WORK", 0)

@@ -146,3 +146,16 @@ print(kernels.backend_name(x), bool(x.grad.any()), "torch._dynamo" in sys.module
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert output.split() == ["torch", "True", "False"]
+
+
+def test_the_shortcut_for_tiny_inputs_changes_no_result(monkeypatch):
+    x = rows(4, 3)
+    y = torch.cat([x[:1].detach(), torch.ones(2, 3, device=x.device)]).requires_grad_()
+
+    def results():
+        distances = degnet_kernels.pairwise_l1(x, y)
+        return distances, *torch.autograd.grad(distances.square().sum() + distances.sum(), (x, y))
+
+    ours = results()
+    monkeypatch.setattr("degnet_kernels.autograd.TINY_WORK", 1000)
+    torch.testing.assert_close(results(), ours)
