@@ -14,6 +14,7 @@ ENTRY_POINT_GROUP = "degnet.methods"
 
 METHODS: dict[str, Method[Any]] = {
     "degnet-plus": recipe.DEGNET_PLUS,
+    "ft-augmented": recipe.FT_AUGMENTED,
     "degnet": published.DEGNET,
     "degnet-no-diversity": published.DEGNET_NO_DIVERSITY,
     "degnet-separate": published.DEGNET_SEPARATE,
@@ -26,7 +27,6 @@ METHODS: dict[str, Method[Any]] = {
     "dkdhtl": fine_tuning.DKDHTL,
     "ft": fine_tuning.FT,
     "ft-full": fine_tuning.FT_FULL,
-    "ft-augmented": recipe.FT_AUGMENTED,
     "wa": fine_tuning.WA,
 }
 
