@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Checks the GPU code, then measures every GPU figure of docs/results.md into a folder.
+set -euo pipefail
+out=${1:-runs/gpu}
+mkdir -p "$out"
+
+pytest tests/kernels tests/test_loop.py
+for preset in large odd paper scaling; do
+    degnet profile kernels --preset "$preset" --plot "$out/$preset.png" --force | tee "$out/$preset.txt"
+done
+degnet profile kernels --shape hsic:1,100000,128 --peers degnet | tee "$out/memory.txt"
+
+degnet pretrain mnist --no-augment --out "$out/mnist.safetensors" --force
+for method in degnet tohan degnet-plus; do
+    degnet profile stages "$out/mnist.safetensors" usps --method "$method" --together 24 \
+        --trace "$out/$method-trace.json" --force | tee "$out/$method.txt"
+done
+time degnet bench digits --methods degnet --together 24 --out "$out/digits"
