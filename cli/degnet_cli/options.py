@@ -30,16 +30,23 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Seed = Annotated[int, Option(help="Decides every random choice.")]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N; auto takes a GPU if there is one.")]
 
-Draw = Annotated[int | None, Option("--shots", min=1, help="Draw this many images of each class.")]
-ShotCount = Annotated[int, Option("--shots", min=1, help="Images to draw from each class.")]
+Draw = Annotated[
+    int | None, Option("--shots", min=1, metavar="N", help="Draw this many images of each class.")
+]
+ShotCount = Annotated[
+    int, Option("--shots", min=1, metavar="N", help="Images to draw from each class.")
+]
 Method = Annotated[str, Option(help="A name from `degnet methods`.")]
-EffortLevel = Annotated[Effort | None, Option("--effort", help="Trade time for accuracy.")]
+EffortLevel = Annotated[
+    Effort | None,
+    Option("--effort", metavar="LEVEL", help="quick, standard or thorough: time for accuracy."),
+]
 Unlabeled = Annotated[str | None, Option(help="Unlabelled images of the new domain to use too.")]
 Test = Annotated[str | None, Option(help="Labelled images to measure accuracy on.")]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")
 ]
-Together = Annotated[int, Option(min=1, max=32, help="Runs that share a GPU at once.")]
+Together = Annotated[int, Option(min=1, max=32, metavar="N", help="Runs that share a GPU at once.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings. --set overrides it.")]
 
 Arch = Annotated[str | None, Option(help="lenet, resnet, timm/NAME or torchvision/NAME.")]

@@ -95,7 +95,7 @@ def adapt(
     cross_validate: Annotated[
         bool, Option("--cross-validate", help="Estimate the gain from the shots alone.")
     ] = False,
-    folds: Annotated[int, Option(min=2, help="Folds of cross-validation.")] = 3,
+    folds: Annotated[int, Option(min=2, metavar="N", help="Folds of cross-validation.")] = 3,
     seed: opt.Seed = 0,
     device: opt.Device = "auto",
     set_: opt.Set = None,

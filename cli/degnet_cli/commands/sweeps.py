@@ -23,7 +23,9 @@ def bench(
     tasks: Annotated[str | None, Option(help="Such as mnist-usps,svhn-mnist.")] = None,
     shots: Annotated[str | None, Option(help="Such as 1,7.")] = None,
     methods: Annotated[str | None, Option(help="Such as tohan,degnet.")] = None,
-    seeds: Annotated[int | None, Option(min=1, help="How many seeds; by default 5.")] = None,
+    seeds: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many seeds; by default 5.")
+    ] = None,
     first_seed: Annotated[int | None, Option(help="By default 100; tune on 0 to 2.")] = None,
     held_out: Annotated[
         bool, Option("--held-out", help="Score on undrawn training images, for tuning.")
@@ -32,7 +34,8 @@ def bench(
     size: opt.Size = None,
     effort: opt.EffortLevel = None,
     workers: Annotated[
-        int | None, Option(min=1, help="Processes; by default one for each GPU, or else core.")
+        int | None,
+        Option(min=1, metavar="N", help="Processes; by default one for each GPU, or else core."),
     ] = None,
     together: opt.Together = 1,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster.")] = None,
