@@ -98,6 +98,10 @@ def test_cross_validation_scores_only_unseen_shots(cli, files, monkeypatch):
     assert paired_interval(29, 9, 98) == pytest.approx((0.0824, 0.3176), abs=1e-4)
 
 
+def test_too_few_shots_to_cross_validate_are_refused_before_training(cli, files):
+    assert "Adapting" not in cli(f"{ADAPT} --method ft --shots 1 --cross-validate", status=2).err
+
+
 def break_an_image():
     image = next(Path("shots/1").iterdir())
     Path("shots/1/cut.png").write_bytes(image.read_bytes()[:60])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import sqrt
 
+from degnet.data.images import LabelledImages
 from degnet.data.load import Labelled, Unlabelled
 from degnet.errors import DegnetError, listed
 from degnet.methods import DEFAULT_METHOD
@@ -38,11 +39,7 @@ def cross_validate(
     """Score each shot with a model that neither generated from it nor adapted on it."""
     images = checked_shots(model, shots)
     counts = images.counts()
-    folds = min(folds, max(counts))
-    if folds < 2:
-        raise DegnetError(
-            f"Cross-validation needs two folds, and a second shot of {listed(model.classes)}."
-        )
+    folds = usable_folds(images, folds)
     # A class's only shot is never held out. Starting classes apart keeps the folds even.
     spare = images.labels.new_tensor(counts)[images.labels] > 1
     fold_of = (images.shuffled_ranks(seed) + images.labels) % folds
@@ -69,6 +66,15 @@ def cross_validate(
         scores.count((False, True)), scores.count((True, False)), len(scores)
     )
     return Estimate(before, after, after - before, interval, folds, len(scores))
+
+
+def usable_folds(shots: LabelledImages, wanted: int) -> int:
+    folds = min(wanted, max(shots.counts()))
+    if folds < 2:
+        raise DegnetError(
+            f"Cross-validation needs two folds, and a second shot of {listed(shots.classes)}."
+        )
+    return folds
 
 
 def paired_interval(fixed: int, broken: int, images: int) -> tuple[float, float]:

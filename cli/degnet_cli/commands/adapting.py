@@ -106,6 +106,7 @@ def adapt(
     """Adapt a model to the domain of the shots."""
     from degnet.data.tasks import load_test
     from degnet.files import check_writable
+    from degnet.stages.cross_validate import usable_folds
 
     check_writable(out, force)
     settings = opt.gather_settings(config, set_, effort)
@@ -118,6 +119,8 @@ def adapt(
     with progress_bars():
         source = degnet.load(model)
         drawn = load_shots(source, shots, draw, seed)
+        if cross_validate:
+            folds = usable_folds(drawn, folds)
         scored = load_test(source.classes, test, shots, draw, seed) if test else drawn
         before = degnet.evaluate(source, scored, device=device)
         adapted = degnet.adapt(source, drawn, method, generated=generated, **how)
