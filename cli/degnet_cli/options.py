@@ -55,8 +55,8 @@ Channels = Annotated[int | None, Option(help="1 for grey or 3 for colour.")]
 NoAugment = Annotated[bool, Option("--no-augment", help="Train the source without augmentation.")]
 
 
-def example(*commands: str) -> str:
-    return "Example:\n\n" + "\n\n".join(f"degnet {command}" for command in commands)
+def example(arguments: str) -> str:
+    return f"Example:\n\ndegnet {arguments}"
 
 
 def gather_settings(

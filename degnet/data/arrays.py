@@ -21,8 +21,10 @@ GENERATED_KEY = "degnet"
 
 
 def as_pixels(images: Any, name: str) -> Tensor:
-    """uint8 (N, C, H, W) from whole numbers to 255 or fractions to 1, channels first or last."""
-    pixels = images.detach().cpu() if isinstance(images, Tensor) else torch.tensor(np.copy(images))
+    """uint8 (N, C, H, W) from values of 0 to 255 or 0 to 1, channels first or last."""
+    pixels = (
+        images.detach().cpu() if isinstance(images, Tensor) else torch.from_numpy(np.copy(images))
+    )
     given = tuple(pixels.shape)
     if pixels.ndim == 3:
         pixels = pixels[:, None]

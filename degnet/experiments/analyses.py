@@ -67,11 +67,10 @@ class Study:
         """DEG-Net's Figure 1a, and how far a generated pixel is from the nearest shot's."""
         shots, sets = self.shots.pixels(self.model.shape), self._generated(methods)
         figure, axes = panels(len(sets), 4, (3.0, 4.1))
-        gaps = {}
+        targets, gaps = to_float(shots).flatten(1), {}
         for panel, (name, generated) in zip(axes, sets.items(), strict=True):
             images = generated.pixels(self.model.shape)
-            flat = (to_float(each).flatten(1) for each in (images, shots))
-            distances, nearest = pairwise_l1(next(flat), next(flat)).min(1)
+            distances, nearest = pairwise_l1(to_float(images).flatten(1), targets).min(1)
             gaps[name] = float(distances.mean()) / images[0].numel()
             pairs = torch.stack([images, shots[nearest]], dim=1)
             by_class = pairs.unflatten(0, (len(self.model.classes), -1))

@@ -11,8 +11,6 @@ from degnet.experiments.printed import printed_accuracy
 from degnet.experiments.records import Cell, Record
 from degnet.methods.registry import METHODS
 
-BySeed = dict[int, float]
-
 
 @dataclass(frozen=True)
 class Summary:

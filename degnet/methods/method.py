@@ -2,17 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self
 
 import torch
 from torch import Tensor
 
 from degnet.data.images import LabelledImages
 from degnet.data.sampler import Sampler
-from degnet.settings import override
+from degnet.settings import S, override
 from degnet.zoo.classifier import Classifier
-
-S = TypeVar("S")
 
 
 @dataclass(frozen=True)
