@@ -1,5 +1,6 @@
 """Untidy folders and lists give the same images as clean ones, or name the cause."""
 
+import io
 import shutil
 import unicodedata
 from dataclasses import replace
@@ -12,7 +13,7 @@ from PIL import Image
 import degnet
 from degnet import DegnetError
 from degnet.data.lists import read_class_names
-from degnet.data.pixels import Shape, decode
+from degnet.data.pixels import Shape
 from degnet.limits import LIMITS
 
 SHAPE = Shape(16, 1)
@@ -165,7 +166,15 @@ def test_class_names_keep_the_order_of_the_outputs(tmp_path, name, text):
 def test_an_oversized_image_is_refused(files, monkeypatch):
     monkeypatch.setitem(LIMITS, "pixels in an image", 255)
     with pytest.raises(DegnetError, match="256 pixels in an image"):
-        decode(next(files.glob("shots/0/*")))
+        degnet.load_images("shots").pixels(Shape(16, 1))
+
+
+@pytest.mark.filterwarnings("error")
+def test_pillows_size_warning_is_silenced_for_our_reading_alone(files, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 200)
+    assert len(degnet.load_images("shots").pixels(Shape(16, 1))) == 9
+    with pytest.raises(Image.DecompressionBombWarning):
+        Image.open(io.BytesIO(next(files.glob("shots/0/*")).read_bytes()))
 
 
 def test_tensors_and_datasets_serve_as_shots(files, source, shots, brief, same_weights):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,19 @@ def test_a_dying_worker_costs_only_its_own_run():
     assert results[1] == "cpu"
 
 
+def break_the_gpu(device):
+    """As after an illegal memory access, every later CUDA call of this process fails."""
+    torch.cuda.is_initialized = lambda: True
+    torch.cuda.synchronize = lambda device: 1 / 0
+    return os.getpid()
+
+
+def test_a_worker_with_a_broken_gpu_is_replaced():
+    with open_pool("cpu", 2, None) as pool:
+        processes = list(dict(pool([break_the_gpu] * 3)).values())
+    assert [type(each) for each in set(processes)] == [int] * 3
+
+
 def test_ray_finishes_to_the_same_table_after_losing_a_worker(cli, suite, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps it on loopback
@@ -119,9 +133,10 @@ def test_ray_finishes_to_the_same_table_after_losing_a_worker(cli, suite, monkey
         wait_for_a_record("out")
         while not killed:
             for child in psutil.Process().children(recursive=True):
-                if "ray::attempt" in " ".join(child.cmdline()):
-                    child.kill()
-                    killed.append(child)
+                with suppress(psutil.NoSuchProcess):
+                    if "ray::_attempt" in " ".join(child.cmdline()):
+                        child.kill()
+                        killed.append(child)
 
     threading.Thread(target=kill_a_worker, daemon=True).start()
     try:

@@ -1,20 +1,14 @@
 """Arguments and options that several commands share."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from degnet.errors import DegnetError
+from degnet.methods import EffortName
 
 SOURCES = "class folders, a CSV list, an .npz file, or a name such as usps"
-
-
-class Effort(StrEnum):
-    quick = "quick"
-    standard = "standard"
-    thorough = "thorough"
 
 
 Model = Annotated[Path, Argument(help="A degnet model file.")]
@@ -38,7 +32,7 @@ ShotCount = Annotated[
 ]
 Method = Annotated[str, Option(help="A name from `degnet methods`.")]
 EffortLevel = Annotated[
-    Effort | None,
+    EffortName | None,
     Option("--effort", metavar="LEVEL", help="quick, standard or thorough: time for accuracy."),
 ]
 Unlabeled = Annotated[str | None, Option(help="Unlabelled images of the new domain to use too.")]
@@ -60,7 +54,7 @@ def example(arguments: str) -> str:
 
 
 def gather_settings(
-    config: Path | None, assignments: list[str] | None, effort: Effort | None = None
+    config: Path | None, assignments: list[str] | None, effort: EffortName | None = None
 ) -> dict[str, Any]:
     from degnet.settings import read_toml
 
@@ -76,7 +70,7 @@ def gather_settings(
         place[name] = value.strip()
     if not isinstance(settings.get("source", {}), dict):
         raise DegnetError("Name a setting of the source model, as in --set source.steps=500.")
-    return settings | ({"effort": effort.value} if effort else {})
+    return settings | ({"effort": effort} if effort else {})
 
 
 def comma_separated(text: str | None) -> list[str]:

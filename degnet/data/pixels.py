@@ -20,9 +20,6 @@ Pictures = Tensor | Sequence[Path | Tensor]
 
 PIXELS_PER_BATCH = 1 << 19
 
-# Our own limit on pixels stands in for Pillow's warning.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
 
 class Shape(NamedTuple):
     """What a model takes: square images."""
@@ -79,7 +76,7 @@ def _eight_bit(picture: Image.Image) -> Image.Image:
     return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
 
-def decode(picture: Path | Tensor) -> Tensor:
+def _decode(picture: Path | Tensor) -> Tensor:
     if isinstance(picture, Tensor):
         return picture
     try:
@@ -103,11 +100,14 @@ def batches(pictures: Pictures, shape: Shape) -> Iterator[Tensor]:
         return
 
     def read(picture: Path | Tensor) -> Tensor:
-        return conform(decode(picture)[None], shape)
+        return conform(_decode(picture)[None], shape)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         for start in range(0, len(pictures), count):
-            yield torch.cat(list(threads.map(read, pictures[start : start + count])))
+            # Our own limit on pixels stands in for Pillow's warning.
+            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+                batch = torch.cat(list(threads.map(read, pictures[start : start + count])))
+            yield batch
 
 
 def stack(pictures: Pictures, shape: Shape) -> Tensor:

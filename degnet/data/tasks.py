@@ -36,13 +36,13 @@ def load_task(
     source: StrPath, target: StrPath, test: StrPath | None = None, held_out: bool = False
 ) -> Task:
     """Two named sets keep the classes that they share. `held_out` leaves the test set unseen."""
-    known = load_images(source)
+    known, new = load_images(source), load_images(target)
     if parse_name(source) and parse_name(target):
-        ours, theirs = common_names(known.classes), common_names(load_images(target).classes)
+        ours, theirs = common_names(known.classes), common_names(new.classes)
         if not set(ours) <= set(theirs):
             known = within([name for name in ours if name in theirs], known)
-    scored = None if held_out else own_test(known.classes, target, test)
-    return Task(known, labelled_for(known.classes, target), scored)
+    new = within(known.classes, new) if parse_name(target) else new.matched(known.classes)
+    return Task(known, new, None if held_out else own_test(known.classes, target, test))
 
 
 def own_test(classes: Sequence[str], target: object, test: StrPath | None) -> LabelledImages | None:
@@ -50,11 +50,3 @@ def own_test(classes: Sequence[str], target: object, test: StrPath | None) -> La
     if not test and (named := parse_name(target)):
         test = named[0]
     return labelled_for(classes, test, "test") if test else None
-
-
-def load_test(
-    classes: Sequence[str], test: StrPath, target: StrPath, shots: int | None, seed: int
-) -> LabelledImages:
-    """The test images, less the shots if those were drawn from them."""
-    scored = labelled_for(classes, test, "test")
-    return split(labelled_for(classes, target), scored, shots, seed)[1] if shots else scored

@@ -14,7 +14,7 @@ from degnet.data.images import LabelledImages
 from degnet.data.tasks import split
 from degnet.errors import DegnetError
 from degnet.experiments.records import Plan, Record
-from degnet.experiments.workers import describe
+from degnet.experiments.workers import attempt
 from degnet.runtime import hardware_name
 from degnet.stages.adapt import adapt
 from degnet.stages.evaluate import evaluate
@@ -30,13 +30,7 @@ class Trial:
     test: LabelledImages | None
     unlabeled: Tensor | None
 
-    def run(self, device: torch.device) -> Record | DegnetError:
-        try:
-            return self._measure(device)
-        except Exception as error:
-            return DegnetError(describe(error))
-
-    def _measure(self, device: torch.device) -> Record:
+    def run(self, device: torch.device) -> Record:
         shots, test = split(self.target, self.test, self.plan.shots, self.plan.seed)
         rows = self.target.drawn(self.plan.shots, self.plan.seed).nonzero()[:, 0].tolist()
         start = time.perf_counter()
@@ -58,4 +52,4 @@ class Trial:
 
 
 def run_trials(trials: Sequence[Trial], device: torch.device) -> list[Record | DegnetError]:
-    return run_together([partial(trial.run, device) for trial in trials], device)
+    return run_together([partial(attempt, trial.run, device) for trial in trials], device)

@@ -25,22 +25,38 @@ Work = Callable[[torch.device], Any]
 Pool = Callable[[Sequence[Work]], Iterator[tuple[int, Any]]]
 """Gives the position and result of each piece of work as it ends; a failure's is its exception."""
 
+TRIES = 2
+
 
 def attempt(work: Work, device: Device) -> Any:
+    """The result of `work`, or its failure as an error that can travel between processes."""
+    try:
+        return work(pick_device(device))
+    except Exception as error:
+        return _failure(error)
+
+
+def _failure(error: Exception) -> DegnetError:
+    kind = "" if isinstance(error, DegnetError) else f"{type(error).__name__}: "
+    return DegnetError(f"{kind}{error}")
+
+
+def _attempt_alone(work: Work, device: Device) -> Any:
     """One thread a run: sums then round alike, and results do not depend on the pool."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         with reporting(None):
-            return work(pick_device(device))
-    except Exception as error:
-        return DegnetError(describe(error))
+            return attempt(work, device)
     finally:
         torch.set_num_threads(threads)
 
 
-def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, DegnetError) else f"{type(error).__name__}: {error}"
+def _attempt_in_worker(work: Work, device: str) -> Any:
+    """A CUDA error sticks to its process, so such a worker ends and the pool asks a new one."""
+    if torch.cuda.is_initialized() and attempt(torch.cuda.synchronize, device) is not None:
+        os._exit(1)
+    return _attempt_alone(work, device)
 
 
 @contextmanager
@@ -57,16 +73,16 @@ def open_pool(device: Device, workers: int | None, ray_address: str | None) -> I
     else:
         gpus = [first.index] if ":" in str(device) else range(torch.cuda.device_count())
         devices = [f"cuda:{gpus[turn % len(gpus)]}" for turn in range(workers or len(gpus))]
-    if len(devices) == 1:
-        yield lambda works: enumerate(attempt(work, devices[0]) for work in works)
+    if workers == 1 or devices == ["cpu"]:
+        yield lambda works: enumerate(_attempt_alone(work, devices[0]) for work in works)
         return
     with _process_pool(devices) as pool:
         yield pool
 
 
-def _attempt_in_worker(work: bytes, device: str) -> bytes:
+def _attempt_pickled(work: bytes, device: str) -> bytes:
     # As plain bytes, tensors stay out of shared memory, which containers keep small.
-    return pickle.dumps(attempt(pickle.loads(work), device))
+    return pickle.dumps(_attempt_in_worker(pickle.loads(work), device))
 
 
 def _follow_parent() -> None:
@@ -94,11 +110,12 @@ def _process_pool(devices: list[str]) -> Iterator[Pool]:
     def hand_over(work: Work) -> Any:
         device, worker = idle.get()
         try:
-            return pickle.loads(
-                worker.submit(_attempt_in_worker, pickle.dumps(work), device).result()
-            )
-        except BrokenProcessPool:
-            worker = hire()
+            for _ in range(TRIES):
+                try:
+                    result = worker.submit(_attempt_pickled, pickle.dumps(work), device).result()
+                    return pickle.loads(result)
+                except BrokenProcessPool:
+                    worker = hire()
             return DegnetError("Its process died, perhaps out of memory. Try fewer --workers.")
         finally:
             idle.put((device, worker))
@@ -136,7 +153,7 @@ def _ray_pool(address: str, device: Device) -> Iterator[Pool]:
         raise DegnetError(f"Cannot reach a Ray cluster at '{address}': {error}") from error
     resources = ray.cluster_resources()
     on_gpu = str(device) != "cpu" and resources.get("GPU", 0) > 0
-    remote: Any = ray.remote(num_gpus=int(on_gpu), max_calls=0, max_retries=3)(attempt)
+    remote: Any = ray.remote(num_gpus=int(on_gpu), max_calls=0, max_retries=3)(_attempt_in_worker)
     # Each piece of work carries its images, so only enough are sent to keep the cluster busy.
     window = 2 * int(resources["GPU" if on_gpu else "CPU"])
 
@@ -150,7 +167,7 @@ def _ray_pool(address: str, device: Device) -> Iterator[Pool]:
             try:
                 result = ray.get(finished)
             except ray.exceptions.RayError as error:
-                result = DegnetError(describe(error))
+                result = _failure(error)
             yield running.pop(finished), result
 
     try:

@@ -1,12 +1,13 @@
 """The problems that `profile_kernels` times."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from degnet.errors import DegnetError
+from degnet.errors import DegnetError, listed
 
 OPERATIONS = ("l1", "weighted-l1", "mean-l1", "mean-weighted-l1", "hsic")
 DTYPES = ("float32", "float16", "bfloat16")
@@ -22,24 +23,22 @@ class Case:
 
     def __post_init__(self) -> None:
         if self.operation not in OPERATIONS:
-            raise DegnetError(
-                f"no operation {self.operation!r}; choose from {', '.join(OPERATIONS)}"
-            )
+            raise DegnetError(f"No operation '{self.operation}'. Choose from {listed(OPERATIONS)}.")
         if self.dtype not in DTYPES:
-            raise DegnetError(f"no dtype {self.dtype!r}; choose from {', '.join(DTYPES)}")
+            raise DegnetError(f"No dtype '{self.dtype}'. Choose from {listed(DTYPES)}.")
         axes = ("classes", "N", "D") if self.operation == "hsic" else ("classes", "N", "M", "D")
         if len(self.shape) != len(axes) or min(self.shape) < 1:
-            raise DegnetError(f"{self.operation} takes the positive sizes {','.join(axes)}")
+            raise DegnetError(f"{self.operation} takes the positive sizes {','.join(axes)}.")
 
     @classmethod
-    def parse(cls, text: str, dtype: str = "float32") -> "Case":
+    def parse(cls, text: str) -> "Case":
         """Read the form `weighted-l1:10,32,7,120`."""
         operation, _, sizes = text.partition(":")
         try:
             shape = tuple(int(size) for size in sizes.split(","))
         except ValueError:
-            raise DegnetError(f"{text!r} is not of the form hsic:10,32,128") from None
-        return cls(operation, shape, dtype)
+            raise DegnetError(f"{text!r} is not of the form hsic:10,32,128.") from None
+        return cls(operation, shape)
 
     def __str__(self) -> str:
         return f"{self.operation}:{','.join(map(str, self.shape))}"
@@ -101,3 +100,10 @@ PRESETS = {
         hsic=[(10, 32, 128), (2, 1024, 128)],
     ),
 }
+
+
+def preset_cases(name: str | None, device: torch.device) -> Sequence[Case]:
+    name = name or ("large" if device.type == "cuda" else "cpu")
+    if name not in PRESETS:
+        raise DegnetError(f"Unknown preset '{name}'. Choose one of {listed(PRESETS)}.")
+    return PRESETS[name]

@@ -3,23 +3,22 @@
 import contextlib
 import importlib
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import degnet_kernels
-from degnet.errors import DegnetError
-from degnet.profiling.kernel_cases import PRESETS, Case
+from degnet.errors import DegnetError, listed
+from degnet.profiling.kernel_cases import Case, preset_cases
 from degnet.profiling.kernel_cold_start import measure_cold_start
 from degnet.profiling.kernel_limits import least_ms
 from degnet.profiling.kernel_peers import OURS, PEERS, Implementation, ours
-from degnet.profiling.kernel_plot import scaling_plot
 from degnet.profiling.kernel_results import OUT_OF_MEMORY, KernelProfile, Measurement, Speedup
 from degnet.profiling.timing import peak_bytes, time_calls, time_graph
-
-__all__ = ["PEERS", "PRESETS", "Case", "KernelProfile", "profile_kernels", "scaling_plot"]
+from degnet.progress import report
+from degnet.runtime import Device, hardware_name, pick_device
 
 # An operating system kills a process that outgrows memory, so on a CPU a peer with a temporary of
 # more floats than this (it keeps several) is recorded as out of memory without being run.
@@ -29,11 +28,10 @@ CPU_TEMPORARY_LIMIT = 2**28
 def profile_kernels(
     cases: Sequence[Case] | None = None,
     *,
-    device: str | torch.device | None = None,
+    device: Device = None,
     peers: Sequence[str] | None = None,
     seconds: float = 0.2,
     cold_start: bool = True,
-    progress: Callable[[str, int, int], None] = lambda stage, done, total: None,
 ) -> KernelProfile:
     """Measure our kernels and their peers. Timing `torch.compile` clears its in-memory caches.
 
@@ -43,28 +41,27 @@ def profile_kernels(
         peers: Names from `PEERS`; by default all that apply. Ours is always measured.
         seconds: About how long to spend on each timing.
         cold_start: Also time the first call of a new process.
-        progress: Called with (stage, done, total).
     """
-    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    cases = cases or PRESETS["large" if device.type == "cuda" else "cpu"]
+    device = pick_device(device)
+    cases = cases or preset_cases(None, device)
     names = list(dict.fromkeys([OURS, *(PEERS if peers is None else peers)]))
     if unknown := [name for name in names if name not in PEERS]:
-        raise DegnetError(f"no peer {unknown[0]!r}; choose from {', '.join(PEERS)}")
+        raise DegnetError(f"Unknown peer {listed(unknown)}. Choose from {listed(PEERS)}.")
 
     total = sum(PEERS[name].supports(case) for case in cases for name in names)
     measurements: list[Measurement] = []
-    progress("kernels", 0, total)
+    report("Timing kernels", 0, total)
     with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
         for case in cases:
             for measurement in _measure_case(case, names, device, seconds):
                 measurements.append(measurement)
-                progress("kernels", len(measurements), total)
+                report("Timing kernels", len(measurements), total)
 
     first_call = None
     if cold_start:
-        progress("cold start", 0, 1)
+        report("Timing a cold start", 0, 1)
         first_call = measure_cold_start(device)
-        progress("cold start", 1, 1)
+        report("Timing a cold start", 1, 1)
     backend = degnet_kernels.backend_name(torch.empty(0, device=device))
     return KernelProfile(
         device=str(device),
@@ -125,9 +122,8 @@ def _figures(
         yield "share_of_limit", least / timing.median_ms
 
     if not exact:
-        where = device if device.type == "cuda" else "cpu"  # MPS has no float64
-        doubles = [tensor.to(where).double().requires_grad_() for tensor in constants]
-        exact.extend(_differentiate(ours(case), doubles, upstream.to(where).double()))
+        doubles = [tensor.double().requires_grad_() for tensor in constants]
+        exact.extend(_differentiate(ours(case), doubles, upstream.double()))
     value_error, *gradient_errors = map(_relative_error, forward_backward(), exact)
     yield "value_error", value_error
     yield "gradient_error", max(gradient_errors)
@@ -148,7 +144,7 @@ def _differentiate(function: Implementation, inputs: list[Tensor], grad: Tensor)
 
 
 def _relative_error(actual: Tensor, exact: Tensor) -> float:
-    return float((actual.to(exact.device) - exact).abs().max() / exact.abs().max().clamp_min(1e-30))
+    return float((actual - exact).abs().max() / exact.abs().max().clamp_min(1e-30))
 
 
 def _speedups(measurements: list[Measurement]) -> Iterator[Speedup]:
@@ -170,12 +166,7 @@ def _speedups(measurements: list[Measurement]) -> Iterator[Speedup]:
 
 
 def _describe(device: torch.device, backend: str) -> str:
-    if device.type == "cuda":
-        hardware = torch.cuda.get_device_name(device)
-    elif device.type == "cpu":
-        hardware = f"the CPU ({torch.get_num_threads()} threads)"
-    else:
-        hardware = str(device)
+    hardware = hardware_name(device)
     if backend == "torch":
         return f"The torch path, not the Triton kernels, on {hardware}; torch {torch.__version__}"
     versions = f"torch {torch.__version__}, Triton {importlib.import_module('triton').__version__}"

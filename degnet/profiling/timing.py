@@ -47,15 +47,13 @@ def time_graph(call: Call, device: torch.device, seconds: float) -> Timing:
     return time_calls(graph.replay, device, seconds, repeats)
 
 
-def peak_bytes(call: Call, device: torch.device) -> int | None:
-    """The most tensor memory that a call holds at once, results included; None if unknown."""
+def peak_bytes(call: Call, device: torch.device) -> int:
+    """The most tensor memory that a call holds at once, results included."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
         call()
         return torch.cuda.max_memory_allocated(device) - before
-    if device.type != "cpu":
-        return None
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs its start and stop
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
@@ -74,10 +72,7 @@ def _elapsed_ms(call: Call, calls: int, device: torch.device) -> float:
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end))
-    synchronize = torch.get_device_module(device).synchronize
-    synchronize()
     began = time.perf_counter()
     for _ in range(calls):
         call()
-    synchronize()
     return 1000 * (time.perf_counter() - began)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from degnet.data.images import LabelledImages
 from degnet.data.load import load_images
-from degnet.data.pixels import Shape, decode
+from degnet.data.pixels import Shape
 from degnet.data.sampler import Sampler
 from degnet.data.warp import mirror, warp
 from degnet.errors import DegnetError
@@ -60,8 +60,8 @@ def _channels_of(data: LabelledImages) -> int:
     if data.shape:
         return data.shape.channels
     # Grey pictures are often stored as RGB, so look at some.
-    pictures = (decode(data.images[row]) for row in range(0, len(data), 1 + len(data) // 64))
-    return 1 if all((picture == picture[0]).all() for picture in pictures) else 3
+    some = data.take(torch.arange(0, len(data), 1 + len(data) // 64)).pixels(Shape(32, 3))
+    return 3 if some.diff(dim=1).any() else 1
 
 
 def pretrain(

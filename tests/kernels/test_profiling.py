@@ -7,20 +7,20 @@ import torch
 
 from degnet.errors import DegnetError
 from degnet.profiling import kernel_limits, kernels
-from degnet.profiling.kernel_cases import OPERATIONS
-from degnet.profiling.kernel_peers import Peer
-from degnet.profiling.kernels import PEERS, Case, profile_kernels, scaling_plot
+from degnet.profiling.kernel_cases import OPERATIONS, Case
+from degnet.profiling.kernel_peers import PEERS, Peer
+from degnet.profiling.kernel_plot import scaling_plot
+from degnet.profiling.kernels import profile_kernels
 from degnet.profiling.timing import peak_bytes
+from degnet.progress import reporting
 
 from .checks import needs_gpu
 
 CASES = [Case(name, (2, 9, 6) if name == "hsic" else (2, 9, 5, 6)) for name in OPERATIONS]
 
 
-def quick_profile(cases, peers, device="cpu", **options):
-    return profile_kernels(
-        cases, device=device, peers=peers, seconds=0, cold_start=False, **options
-    )
+def quick_profile(cases, peers, device="cpu"):
+    return profile_kernels(cases, device=device, peers=peers, seconds=0, cold_start=False)
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +59,9 @@ def test_plot_has_a_panel_per_operation_and_a_line_per_peer(profile):
 
 def test_reports_progress_and_prints_nothing(capsys):
     calls, state = [], torch.get_rng_state()
-    quick_profile(CASES[:1], ["eager"], progress=lambda *call: calls.append(call))
-    assert calls == [("kernels", done, 2) for done in range(3)]
+    with reporting(lambda *call: calls.append(call)):
+        quick_profile(CASES[:1], ["eager"])
+    assert calls == [("Timing kernels", done, 2) for done in range(3)]
     assert capsys.readouterr() == ("", "")
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -107,7 +108,7 @@ def test_cases_read_back_their_own_text():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("l2:1,2,3,4", "no operation"), ("hsic:1,2", "classes,N,D"), ("hsic", "not of the form")],
+    [("l2:1,2,3,4", "No operation"), ("hsic:1,2", "classes,N,D"), ("hsic", "not of the form")],
 )
 def test_bad_cases_are_named(text, message):
     with pytest.raises(DegnetError, match=message):

@@ -104,7 +104,8 @@ def adapt(
     json: opt.Json = False,
 ) -> None:
     """Adapt a model to the domain of the shots."""
-    from degnet.data.tasks import load_test
+    from degnet.data.load import labelled_for
+    from degnet.data.tasks import split
     from degnet.files import check_writable
     from degnet.stages.cross_validate import usable_folds
 
@@ -118,10 +119,13 @@ def adapt(
     }
     with progress_bars():
         source = degnet.load(model)
-        drawn = load_shots(source, shots, draw, seed)
+        target = labelled_for(source.classes, shots)
+        drawn = load_shots(source, target, draw, seed)
         if cross_validate:
             folds = usable_folds(drawn, folds)
-        scored = load_test(source.classes, test, shots, draw, seed) if test else drawn
+        scored = labelled_for(source.classes, test, "test") if test else drawn
+        if test and draw:
+            _, scored = split(target, scored, draw, seed)
         before = degnet.evaluate(source, scored, device=device)
         adapted = degnet.adapt(source, drawn, method, generated=generated, **how)
         estimate = None
@@ -213,7 +217,7 @@ def methods(
 
 
 def load_shots(
-    model: "degnet.Classifier", source: str, draw: int | None, seed: int
+    model: "degnet.Classifier", source: "str | degnet.LabelledImages", draw: int | None, seed: int
 ) -> "degnet.LabelledImages":
     from degnet.data.load import labelled_for
     from degnet.stages.adapt import checked_shots

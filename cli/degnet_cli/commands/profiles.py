@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import degnet
-from degnet.errors import DegnetError, listed
+from degnet.errors import DegnetError
 from degnet.methods import DEFAULT_METHOD
 from degnet_cli import options as opt
 from degnet_cli.display import percent, progress_bars, say, show_json, show_table
@@ -33,21 +33,19 @@ def kernels(
     from dataclasses import replace
 
     from degnet.pictures import check_picture, save_picture
-    from degnet.profiling.kernels import PRESETS, Case, profile_kernels, scaling_plot
-    from degnet.progress import report
+    from degnet.profiling.kernel_cases import Case, preset_cases
+    from degnet.profiling.kernel_plot import scaling_plot
+    from degnet.profiling.kernels import profile_kernels
     from degnet.runtime import pick_device
 
     if plot:
         check_picture(plot, force)
     where = pick_device(device)
-    preset = preset or ("large" if where.type == "cuda" else "cpu")
-    if preset not in PRESETS:
-        raise DegnetError(f"Unknown preset '{preset}'. Choose one of {listed(PRESETS)}.")
-    shapes = [Case.parse(text, "float32") for text in shape] if shape else PRESETS[preset]
+    shapes = [Case.parse(text) for text in shape or []] or preset_cases(preset, where)
     cases = [replace(case, dtype=each) for each in opt.comma_separated(dtype) for case in shapes]
     with progress_bars():
         chosen = opt.comma_separated(peers) or None
-        profile = profile_kernels(cases, device=where, peers=chosen, progress=report)
+        profile = profile_kernels(cases, device=where, peers=chosen)
     if plot:
         save_picture(scaling_plot(profile), plot)
     return show_json(profile) if json else _show_kernels(profile)

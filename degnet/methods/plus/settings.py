@@ -1,8 +1,9 @@
 """The settings of the default method."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from degnet.methods import EffortName
 from degnet.settings import Count, Several, Share, Weight
 
 
@@ -12,7 +13,7 @@ class Effort(NamedTuple):
     steps: int
 
 
-EFFORTS = {
+EFFORTS: dict[EffortName, Effort] = {
     "quick": Effort(per_class=32, generator_steps=120, steps=300),
     "standard": Effort(per_class=48, generator_steps=300, steps=900),
     "thorough": Effort(per_class=96, generator_steps=600, steps=2400),
@@ -21,7 +22,7 @@ EFFORTS = {
 
 @dataclass(frozen=True)
 class AdaptationSettings:
-    effort: Literal["quick", "standard", "thorough"] = "standard"
+    effort: EffortName = "standard"
     steps: Count | None = None
     """By default from the effort, and fewer for a near domain or large images."""
     batch: Several = 128
