@@ -13,6 +13,7 @@ from degnet.together import giving_way
 
 WARM_UP_STEPS = 2
 REPLAYS_BETWEEN_CHECKS = 100
+PIXELS_IN_STOCK = 1 << 23
 
 
 class Descent:
@@ -59,8 +60,42 @@ class Descent:
         self.adam.step()
 
 
-def train(stage: str, step: Callable[[], Tensor], steps: int, device: torch.device) -> None:
-    """Run `step`, which returns its loss, `steps` times.
+class Stock:
+    """Batches drawn ahead. On a GPU, augmenting many takes no more launches than augmenting one.
+
+    `draw(steps)` gives tensors whose first axis is the step.
+    """
+
+    def __init__(
+        self, draw: Callable[[int], list[Tensor]], pixels_a_step: int, device: torch.device
+    ) -> None:
+        self.draw = draw
+        self.depth = max(1, PIXELS_IN_STOCK // pixels_a_step) if _can_record(device) else 1
+        self.place = torch.zeros(1, dtype=torch.long, device=device)
+        self.tensors: list[Tensor] = []
+
+    def refill(self) -> None:
+        drawn = self.draw(self.depth)
+        self.tensors = self.tensors or drawn
+        # In place, since a recorded step keeps reading the same memory.
+        for held, new in zip(self.tensors, drawn, strict=True):
+            held.copy_(new)
+        self.place.zero_()
+
+    def take(self) -> list[Tensor]:
+        batch = [each.index_select(0, self.place)[0] for each in self.tensors]
+        self.place += 1
+        return batch
+
+
+def train(
+    stage: str,
+    step: Callable[[], Tensor],
+    steps: int,
+    device: torch.device,
+    stock: Stock | None = None,
+) -> None:
+    """Run `step`, which returns its loss, `steps` times, and keep its `stock` filled.
 
     On a GPU the step is recorded once and replayed, so it must keep all its state in tensors
     that it changes in place, and never read a tensor's value.
@@ -76,11 +111,14 @@ def train(stage: str, step: Callable[[], Tensor], steps: int, device: torch.devi
     report(stage, 0, steps)
     with _side_stream(device):
         while done < steps:
+            if stock and done % stock.depth == 0:
+                stock.refill()
+            stocked = stock.depth - done % stock.depth if stock else steps
             if done == WARM_UP_STEPS and _can_record(device):
                 graph = _record(advance)
             if graph is None:
                 advance()
-            count = min(REPLAYS_BETWEEN_CHECKS, steps - done) if graph else 1
+            count = min(REPLAYS_BETWEEN_CHECKS, steps - done, stocked) if graph else 1
             with giving_way():
                 if graph:
                     for _ in range(count):

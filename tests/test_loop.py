@@ -14,6 +14,7 @@ from degnet.together import run_together
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
+CPU = torch.device("cpu")
 STALLS_A_GPU = ("_local_scalar_dense", "nonzero", "lift_fresh", "bincount", "equal", "linalg_inv")
 
 
@@ -35,7 +36,10 @@ class Recording(TorchDispatchMode):
 def recorded_steps(monkeypatch):
     stages = {}
 
-    def train(stage, step, steps, device):
+    def train(stage, step, steps, device, stock=None):
+        if stock:
+            stock.depth = loop.WARM_UP_STEPS + 2
+            stock.refill()
         for _ in range(loop.WARM_UP_STEPS):
             step()
         for _ in range(2):
@@ -61,17 +65,35 @@ def test_steps_can_be_replayed(recorded_steps, source, shots, brief, method):
         assert not [name for name, _ in first if any(word in name for word in STALLS_A_GPU)]
 
 
-def test_recording_a_graph_neither_adds_nor_loses_steps(monkeypatch):
+@pytest.fixture
+def graphs_on_the_cpu(monkeypatch):
     class Graph:
         def __init__(self, advance):
             self.replay = advance
 
-    count, seen = torch.zeros(()), []
     monkeypatch.setattr(loop, "_record", Graph)
     monkeypatch.setattr(loop, "_can_record", lambda device: True)
+
+
+def test_recording_a_graph_neither_adds_nor_loses_steps(graphs_on_the_cpu):
+    count, seen = torch.zeros(()), []
     with degnet.reporting(lambda stage, done, total: seen.append(done)):
         degnet.train("Counting", lambda: count.add_(1), 150, count.device)
     assert (count, seen) == (150, [0, 1, 2, 102, 150])
+
+
+@pytest.mark.parametrize("depth", [1, 2, 7, 128])
+def test_a_stock_gives_every_batch_once_from_the_same_memory(graphs_on_the_cpu, depth):
+    batches, taken, addresses = iter(torch.arange(256.0).split(depth)), [], set()
+    stock = loop.Stock(lambda steps: [next(batches).clone()], loop.PIXELS_IN_STOCK // depth, CPU)
+
+    def step():
+        addresses.add(stock.tensors[0].data_ptr())
+        taken.extend(stock.take())
+        return taken[-1]
+
+    degnet.train("Counting", step, 150, CPU, stock)
+    assert (taken, len(addresses)) == (list(range(150)), 1)
 
 
 def test_rates_warm_up_and_fall():

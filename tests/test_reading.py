@@ -1,5 +1,7 @@
 """The default method reads its settings from the model and the shots."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -7,10 +9,12 @@ import degnet
 from degnet.data import restyle
 from degnet.data.pixels import to_float, to_uint8
 from degnet.data.sampler import Sampler
-from degnet.data.warp import scaling, transform
+from degnet.data.warp import scaling, transform, warp
+from degnet.methods.plus.lessons import Lessons
 from degnet.methods.plus.muon import orthogonalised
-from degnet.methods.plus.reading import measure_distance, read_domain
+from degnet.methods.plus.reading import Reading, measure_distance, read_domain
 from degnet.methods.plus.recipe import negate_input
+from degnet.methods.plus.settings import AdaptationSettings
 from degnet.methods.plus.view import View
 from degnet.methods.symmetry import mirror_chances
 
@@ -97,3 +101,37 @@ def test_orthogonalising_evens_out_singular_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     values = torch.linalg.svdvals(orthogonalised(matrix).float())
     assert 0.6 < values.min() < values.max() < 1.3
+
+
+def lessons_for(source, printed, shots_a_class, **reading):
+    shots = printed.draw(shots_a_class)
+    samplers = (Sampler(each.images, each.labels, CPU) for each in (shots, printed))
+    problem = degnet.Problem(source.copy_to(CPU), *samplers)
+    far = Reading(1, 0, 1, torch.zeros(3), View(), source_clutter=0)
+    return Lessons(problem, problem.student(), replace(far, **reading), AdaptationSettings())
+
+
+@pytest.mark.parametrize(("shots", "clutter", "count"), [(1, 0, 79), (4, 0, 39), (4, 1, 66)])
+def test_generated_images_give_way_as_shots_grow(source, printed, shots, clutter, count):
+    assert lessons_for(source, printed, shots, clutter=clutter).restyled == count
+
+
+@pytest.mark.parametrize(("source_clutter", "passes"), [(0, [128]), (1, [90, 38])])
+def test_photos_never_share_a_pass_with_drawings(source, printed, source_clutter, passes):
+    mirroring = torch.full((3,), 0.5)
+    lessons = lessons_for(source, printed, 2, mirroring=mirroring, source_clutter=source_clutter)
+    seen = []
+    lessons.model.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    lessons.stock.refill()
+    assert lessons.loss(torch.zeros(())).isfinite()
+    assert seen == passes
+
+
+def test_freehand_bends_a_line_that_a_plain_warp_leaves():
+    torch.manual_seed(0)
+    lines = torch.zeros(64, 1, 32, 32).index_fill(3, torch.tensor([15, 16]), 1)
+    torch.testing.assert_close(warp(lines, 0), lines)
+    ink = warp(lines, 0, freehand=1)[:, 0]
+    places = ink @ torch.arange(32.0) / ink.sum(-1)
+    bows = places[:, 16] - (places[:, 0] + places[:, -1]) / 2
+    assert 0.5 < bows.std() < 2

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from degnet.data.sampler import shuffled
 from degnet.data.warp import coordinates, scaling, sometimes, transform, uniform
 
 TONE_LEVELS = 128
@@ -95,7 +96,7 @@ def crowd(images: Tensor, chance: float) -> Tensor:
     for side in (-1, 1):
         edge = uniform(images, 0.35, 0.65)
         moved = scaling(0 * narrowing, 0 * narrowing, x=-2 * side * edge.flatten())
-        beside = transform(images.roll(side, 0), moved)
+        beside = transform(images[shuffled(len(images), images.device)], moved)
         joined = crowded.lerp(beside, _beyond(side * coordinates(images), edge))
         crowded = sometimes(chance, joined, crowded)
     return crowded

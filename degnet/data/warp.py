@@ -52,15 +52,30 @@ def scaling(log_width: Tensor, log_height: Tensor, x: Tensor | float = 0) -> Ten
     return affine(none, log_width, log_height, none, none + x, none)
 
 
-def warp(images: Tensor, strength: float, elastic: float = 0.06) -> Tensor:
-    """Turn, scale, stretch, shear, shift and bend each image. Strength 1 keeps digits legible."""
+def warp(images: Tensor, strength: float, elastic: float = 0.06, freehand: float = 0) -> Tensor:
+    """Turn, scale, stretch, shear, shift and bend each image. Strength 1 keeps digits legible.
+
+    `freehand`, up to 1, adds the slants and uneven proportions of things drawn by hand.
+    """
     draws = images.new_empty(6, len(images)).uniform_(-strength, strength)
     turn, scale, aspect, shear, x, y = draws
-    scale, aspect = 0.25 * scale, 0.1 * aspect
-    matrices = affine(0.22 * turn, scale + aspect, scale - aspect, 0.25 * shear, 0.14 * x, 0.14 * y)
+    turn, shear = (0.22 + 0.045 * freehand) * turn, (0.25 + 0.15 * freehand) * shear
+    scale, aspect = 0.25 * scale, (0.1 + 0.05 * freehand) * aspect
+    matrices = affine(turn, scale + aspect, scale - aspect, shear, 0.14 * x, 0.14 * y)
     knots = images.new_empty(len(images), 2, 4, 4).normal_(0, elastic * strength)
     field = F.interpolate(knots, images.shape[-2:], mode="bilinear", align_corners=True)
+    if freehand:
+        field += _uneven_proportions(images, 0.25 * freehand)
     return transform(images, matrices, field)
+
+
+def _uneven_proportions(images: Tensor, most: float) -> Tensor:
+    """A field that, along each axis, moves the middle, tapers the figure and bows it."""
+    x = coordinates(images).expand(images.shape[-2:])
+    along, across = torch.stack([x, x.T]), torch.stack([x.T, x])
+    moved, tapered, bowed = images.new_empty(3, len(images), 2, 1, 1).uniform_(-most, most)
+    field: Tensor = moved * (1 - along**2) + tapered * along * across + bowed / 2 * (1 - across**2)
+    return field
 
 
 def jitter(images: Tensor) -> Tensor:

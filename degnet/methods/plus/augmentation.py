@@ -28,12 +28,13 @@ class Augmentation:
         images = mirror(images, self.mirroring[labels])
         # Free-standing figures bend far more than print in a cluttered frame.
         elastic = 0.06 * (2 - clutter) * self.reading.drawn
-        images = warp(images, strength * (0.5 + 0.5 * push), elastic)
+        images = warp(images, strength * (0.5 + 0.5 * push), elastic, self.reading.freehand)
         return restyle.vary_weight(images, 0.7 * push) if push else images
 
     def of_shots(self, images: Tensor, labels: Tensor) -> Tensor:
         chance = 0.3 + 0.3 * self.reading.clutter
-        return self._restyle(self.vary(images, labels, 0.8), chance * self.reading.drawn)
+        strength = 0.8 + 0.6 * self.reading.freehand
+        return self._restyle(self.vary(images, labels, strength), chance * self.reading.drawn)
 
     def of_generated(self, images: Tensor, labels: Tensor) -> Tensor:
         reading = self.reading
@@ -54,7 +55,8 @@ class Augmentation:
         reading = self.reading
         if not chance * self.restyling:
             return images
-        rows = self.shots.balanced_rows(len(images))
+        classes = torch.randint(len(self.shots.counts), (len(images),), device=images.device)
+        rows = self.shots.rows_of(classes)
         references = self.shots[rows]
         styled = restyle.vary_focus(restyle.match_saturation(images, references))
         if not reading.polarity:

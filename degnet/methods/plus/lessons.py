@@ -3,10 +3,12 @@
 from math import sqrt
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from degnet.data.pixels import to_float
-from degnet.data.warp import warp
+from degnet.data.warp import mirror, warp
+from degnet.loop import Stock
 from degnet.methods.budget import affordable
 from degnet.methods.method import Problem
 from degnet.methods.plus.augmentation import Augmentation
@@ -15,13 +17,14 @@ from degnet.methods.plus.settings import AdaptationSettings
 from degnet.zoo.classifier import Classifier
 
 SURE_ENOUGH = 0.6
+REHEARSED_SHARE = 0.3
 
 Part = tuple[Tensor, Tensor]
 """Some images of a batch, and the class probabilities to teach for them."""
 
 
 class Lessons:
-    """Draws each step's batch."""
+    """Gives each step's loss."""
 
     def __init__(
         self, problem: Problem, model: Classifier, reading: Reading, settings: AdaptationSettings
@@ -29,23 +32,24 @@ class Lessons:
         self.problem, self.model, self.reading = problem, model, reading
         self.augment = Augmentation(problem.shots, reading, settings.restyle)
         self.size = affordable(settings.batch, model.shape)
-        # Generated images matter less as shots grow: 5/8 of a batch at one shot, 1/2 at seven.
-        share = 0.42 + 0.2 / sqrt(len(problem.shots) / problem.classes)
-        # Generated photos make poor drawings, however they are restyled.
-        share *= 1 - 0.7 * reading.push * reading.symmetric
-        self.generated = int(share * self.size) if problem.generated else 0
+        self.restyled = self.rehearsed = 0
         if problem.generated:
             logits = problem.source.read_all(problem.generated.images).logits
             self.beliefs = (logits / (1 + 0.5 * reading.push)).softmax(-1)
+            if reading.photos_to_drawings:
+                self.rehearsed = max(2, int(REHEARSED_SHARE * self.size))
+            else:
+                self.restyled = int(_generated_share(problem, reading) * self.size)
+        self.stock = Stock(self._batches, self.size * model.shape.size**2, problem.device)
 
-    def batch(self, progress: Tensor) -> Part:
-        parts = [self._shots(self.size - self.generated)]
-        if self.generated:
-            parts.append(self._generated(self.generated))
+    def loss(self, progress: Tensor) -> Tensor:
+        images, targets = self.stock.take()
         if self.problem.unlabeled is not None:
-            parts.append(self._guessed(self.size // 2, progress))
-        images, targets = zip(*parts, strict=True)
-        return torch.cat(images), torch.cat(targets)
+            more, guesses = self._guessed(self.size // 2, progress)
+            images, targets = torch.cat([images, more]), torch.cat([targets, guesses])
+        loss = self._cross_entropy(images, targets)
+        # A pass of their own keeps photos out of the drawings' batch statistics.
+        return loss + self._cross_entropy(*self._rehearsal()) if self.rehearsed else loss
 
     def of_target_domain(self) -> Tensor:
         if self.problem.unlabeled is not None:
@@ -53,21 +57,43 @@ class Lessons:
         shots = self.problem.shots
         return warp(shots[shots.balanced_rows(self.size)], 0.5 * self.reading.push)
 
+    def _cross_entropy(self, images: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(self.model.read(images).logits, targets)
+
+    def _batches(self, steps: int) -> list[Tensor]:
+        parts = [self._shots(steps * max(2, self.size - self.restyled - self.rehearsed))]
+        if self.restyled:
+            parts.append(self._restyled(steps * self.restyled))
+        return [
+            torch.cat([part.unflatten(0, (steps, -1)) for part in kind], dim=1)
+            for kind in zip(*parts, strict=True)
+        ]
+
     def _shots(self, count: int) -> Part:
         shots = self.problem.shots
         rows = shots.balanced_rows(count)
         labels = shots.labels[rows]
         return self.augment.of_shots(shots[rows], labels), self._smoothed(labels)
 
-    def _generated(self, count: int) -> Part:
+    def _generated(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         generated = self.problem.generated
         assert generated is not None
         rows = generated.balanced_rows(count)
-        images = self.augment.of_generated(generated[rows], generated.labels[rows])
+        return generated[rows], generated.labels[rows], self.beliefs[rows]
+
+    def _restyled(self, count: int) -> Part:
+        images, labels, beliefs = self._generated(count)
+        images = self.augment.of_generated(images, labels)
         if self.reading.distance < 0.5:
             # Near its own domain, the source model can judge the very image that is taught.
             return images, self.problem.source.read(images).logits.softmax(-1)
-        return images, self.beliefs[rows]
+        return images, beliefs
+
+    def _rehearsal(self) -> Part:
+        """No restyling makes a drawing of a photo. As they are, they keep old features alive."""
+        images, labels, beliefs = self._generated(self.rehearsed)
+        images = warp(mirror(images, self.reading.mirroring[labels]), 1.0)
+        return 1 - images if self.reading.negated else images, beliefs
 
     @torch.no_grad()
     def _guessed(self, count: int, progress: Tensor) -> Part:
@@ -85,3 +111,9 @@ class Lessons:
     def _smoothed(self, labels: Tensor) -> Tensor:
         classes = torch.arange(self.problem.classes, device=labels.device)
         return 0.9 * (labels[:, None] == classes) + 0.1 / len(classes)
+
+
+def _generated_share(problem: Problem, reading: Reading) -> float:
+    """5/8 of a batch at one shot, and less as shots grow: least where bending them does as well."""
+    least = 0.42 * (1 - reading.freehand)
+    return least + (0.62 - least) / sqrt(len(problem.shots) / problem.classes)

@@ -28,6 +28,8 @@ class Reading:
     mirroring: Tensor
     """The chance of mirroring each class."""
     view: View
+    source_clutter: float
+    """The clutter of the generated images, and 0 if there are none."""
 
     @cached_property
     def symmetric(self) -> bool:
@@ -43,6 +45,20 @@ class Reading:
         """How much of the source's knowledge can be given up and learned again."""
         return self.distance * self.drawn
 
+    @property
+    def freehand(self) -> float:
+        """1 for a far domain of free-standing figures, which keep their class when bent hard."""
+        return self.push * (1 - self.clutter)
+
+    @property
+    def photos_to_drawings(self) -> bool:
+        return self.symmetric and self.source_clutter > 0.5 and self.freehand > 0.5
+
+    @property
+    def negated(self) -> bool:
+        """Whether the model should start by taking every image for a negative."""
+        return self.view.negative and self.distance == 1
+
 
 def ramp(value: Tensor | float, low: float, high: float) -> float:
     return min(1.0, max(0.0, (float(value) - low) / (high - low)))
@@ -50,14 +66,18 @@ def ramp(value: Tensor | float, low: float, high: float) -> float:
 
 def read_domain(problem: Problem, distance: float | None = None) -> Reading:
     source, shots = problem.source, problem.shots
-    rows = shots.some_of_each(affordable(70, source.shape))
+    most = affordable(70, source.shape)
+    rows = shots.some_of_each(most)
     images, labels = shots[rows], shots.labels[rows]
     busy, view = clutter(images), best_view(problem, images, labels)
     if distance is None:
         distance = measure_distance(source, images, labels, view, busy)
     bright = float((polarity(images) > 0).float().mean())
     agreed = 0 if busy > 0.5 else (bright > 0.85) - (bright < 0.15)
-    return Reading(distance, busy, agreed, mirror_chances(source, problem.generated or shots), view)
+    known = problem.generated
+    source_clutter = clutter(known[known.some_of_each(most)]) if known else 0
+    mirroring = mirror_chances(source, known or shots)
+    return Reading(distance, busy, agreed, mirroring, view, source_clutter)
 
 
 def measure_distance(

@@ -3,7 +3,6 @@
 from math import sqrt
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from degnet.loop import train
@@ -23,7 +22,7 @@ LENET_WEIGHTS = 400_000
 def adapt(problem: Problem, settings: AdaptationSettings) -> Classifier:
     reading = read_domain(problem, settings.distance)
     model = problem.student()
-    if reading.view.negative and reading.distance == 1:
+    if reading.negated:
         negate_input(model)
     lessons = Lessons(problem, model, reading, settings)
     steps = settings.steps or _steps(problem, reading, settings)
@@ -31,10 +30,9 @@ def adapt(problem: Problem, settings: AdaptationSettings) -> Classifier:
     descend = MuonDescent(model.parameters(), rate, decay_over=steps)
 
     def step() -> Tensor:
-        images, targets = lessons.batch(progress=descend.taken / steps)
-        return descend(F.cross_entropy(model.read(images).logits, targets))
+        return descend(lessons.loss(progress=descend.taken / steps))
 
-    train("Adapting", step, steps, problem.device)
+    train("Adapting", step, steps, problem.device, lessons.stock)
     reestimate(model, lessons.of_target_domain)
     return _blend(model, problem, reading)
 
