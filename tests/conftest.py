@@ -106,3 +106,13 @@ def same_weights():
         return ours.keys() == theirs.keys() and all(ours[key].equal(theirs[key]) for key in ours)
 
     return same
+
+
+@pytest.fixture
+def replace_loop(monkeypatch):
+    def replace(train):
+        monkeypatch.setattr("degnet.stages.pretrain.train", train)
+        for name in ["plus.recipe", "plus.generation", "fada", "generation", "fine_tuning"]:
+            monkeypatch.setattr(f"degnet.methods.{name}.train", train)
+
+    return replace

@@ -5,12 +5,16 @@ import shlex
 from pathlib import Path
 
 import pytest
+import torch
 from typer.main import get_command
 
+from degnet.data.arrays import npz_bytes
+from degnet.loop import train
 from degnet_cli.app import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SLOW_OR_ONLINE = re.compile("profile kernels|a1_in1k")
 
 
 def blocks(page, language):
@@ -59,16 +63,49 @@ def test_every_help_has_an_example_and_fits(cli, monkeypatch, name):
     assert max(map(len, shown.splitlines())) <= 80
 
 
+def shell_examples(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    examples = [shlex.split(line.split(">")[0], comments=True) for line in lines]
+    return [words for words in examples if words[:1] == ["degnet"]]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_shell_examples_are_valid(page):
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists()
     known = dict(commands())
-    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        words = shlex.split(line.split(">")[0], comments=True)
-        if words[:1] == ["degnet"]:
-            depth = 3 if " ".join(words[:3]) in known else 2
-            assert known[" ".join(words[:depth])].make_context("degnet", words[depth:])
+    for words in shell_examples(page):
+        depth = 3 if " ".join(words[:3]) in known else 2
+        assert known[" ".join(words[:depth])].make_context("degnet", words[depth:])
+
+
+@pytest.fixture
+def manual_files(files, printed, handwritten, shots, write_folder, replace_loop, monkeypatch):
+    """All that the examples name, in miniature, and every training loop cut to one step."""
+    import timm
+
+    for name, data in [("mnist", printed), ("usps", handwritten)]:
+        for split, count in [("train", 48), ("test", 4)]:
+            (files / f"{name}-{split}.npz").write_bytes(npz_bytes(data.draw(count)))
+    monkeypatch.setenv("DEGNET_DATA", str(files))
+    write_folder(files / "photos", shots)
+    torch.save(timm.create_model("resnet18", num_classes=3).state_dict(), "best.pth")
+    Path("names.txt").write_text("\n".join(shots.classes))
+    Path("distribution.json").write_text("[[0.3, 0.2], [0.2, 0.3]]")
+
+    replace_loop(lambda stage, step, steps, *more: train(stage, step, min(steps, 1), *more))
+
+
+@pytest.mark.parametrize("page", ["README", "docs/your-model", "docs/reproducing", "docs/commands"])
+def test_shell_examples_run(page, manual_files, cli):
+    for words in shell_examples(ROOT / f"{page}.md"):
+        if SLOW_OR_ONLINE.search(" ".join(words)):
+            continue
+        out = words[words.index("--out") + 1] if "--out" in words else ""
+        if Path(out).is_file():
+            Path(out).unlink()
+        assert cli(words[1:]).out
+        assert Path(out).exists()
 
 
 @pytest.mark.parametrize(

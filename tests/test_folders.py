@@ -13,7 +13,7 @@ from PIL import Image
 import degnet
 from degnet import DegnetError
 from degnet.data.lists import read_class_names
-from degnet.data.pixels import Shape
+from degnet.data.pixels import Shape, conform, resample
 from degnet.limits import LIMITS
 
 SHAPE = Shape(16, 1)
@@ -205,3 +205,11 @@ def test_draws_are_seeded_balanced_and_nested(handwritten):
     assert drawn.equal(handwritten.drawn(4, seed=1))
     assert not drawn.equal(handwritten.drawn(4, seed=2))
     assert drawn[handwritten.drawn(2, seed=1)].all()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_large_photo_shrinks_as_in_an_exported_model(channels):
+    seeded = torch.Generator().manual_seed(0)
+    photo = torch.randint(256, (1, 705, 1000, 3), dtype=torch.uint8, generator=seeded)
+    photo, shape = photo.permute(0, 3, 1, 2), Shape(37, channels)
+    assert conform(photo, shape).equal(resample(photo, shape).byte())

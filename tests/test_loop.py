@@ -33,7 +33,7 @@ class Recording(TorchDispatchMode):
 
 
 @pytest.fixture
-def recorded_steps(monkeypatch):
+def recorded_steps(replace_loop):
     stages = {}
 
     def train(stage, step, steps, device, stock=None):
@@ -47,10 +47,7 @@ def recorded_steps(monkeypatch):
                 step()
             stages.setdefault(stage, []).append(recording.calls)
 
-    for name in ["stages.pretrain", "methods.plus.recipe", "methods.plus.generation"]:
-        monkeypatch.setattr(f"degnet.{name}.train", train)
-    for name in ["fada", "generation", "fine_tuning"]:
-        monkeypatch.setattr(f"degnet.methods.{name}.train", train)
+    replace_loop(train)
     return stages
 
 

@@ -44,7 +44,10 @@ app = _program(
         (using.predict, "predict adapted.safetensors photos/ --csv"),
         (models.export, "export adapted.safetensors --out adapted.onnx"),
         (adapting.methods, "methods degnet"),
-        (sweeps.bench, "bench digits --out runs/digits --tasks mnist-usps --shots 1,7"),
+        (
+            sweeps.bench,
+            "bench digits --out runs/digits --tasks mnist-usps --shots 7 --methods tohan --seeds 2",
+        ),
         (sweeps.report, "report runs/digits --baseline tohan"),
     ],
 )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from degnet.errors import DegnetError
@@ -19,6 +19,7 @@ Pictures = Tensor | Sequence[Path | Tensor]
 """uint8 (N, C, H, W), or files and uint8 (C, H, W) tensors of any sizes."""
 
 PIXELS_PER_BATCH = 1 << 19
+STRIP_ROWS = 64
 
 
 class Shape(NamedTuple):
@@ -36,13 +37,13 @@ def to_uint8(images: Tensor) -> Tensor:
     return (images.detach() * 255).round().clamp(0, 255).to(torch.uint8)
 
 
+def _resized(images: Tensor, height: int, width: int) -> Tensor:
+    return F.interpolate(images.float(), (height, width), mode="bilinear", antialias=True)
+
+
 def resample(images: Tensor, shape: Shape) -> Tensor:
-    """uint8 (N, C, H, W) as whole float values at `shape`. Exported models run this too."""
-    size = (shape.size, shape.size)
-    planes = [
-        F.interpolate(plane.float(), size, mode="bilinear", antialias=True)
-        for plane in images.split(1, dim=1)
-    ]
+    """(N, C, H, W) of 0 to 255 as whole float values at `shape`. Exported models run this too."""
+    planes = [_resized(plane, shape.size, shape.size) for plane in images.split(1, dim=1)]
     if len(planes) > shape.channels:
         red, green, blue = planes
         planes = [0.299 * red + 0.587 * green + 0.114 * blue]
@@ -53,19 +54,27 @@ def resample(images: Tensor, shape: Shape) -> Tensor:
 def conform(images: Tensor, shape: Shape) -> Tensor:
     if images.shape[1:] == (shape.channels, shape.size, shape.size):
         return images
+    if images[:, 0].numel() > PIXELS_PER_BATCH and images.shape[3] > shape.size:
+        # Narrowing comes first anyway. Strip by strip, the floats stay in the cache.
+        strips = images.split(STRIP_ROWS, dim=2)
+        images = torch.cat([_resized(each, each.shape[2], shape.size) for each in strips], dim=2)
     return resample(images, shape).to(torch.uint8)
 
 
 def from_pillow(picture: Image.Image) -> Tensor:
     """uint8 (C, H, W): upright, grey or RGB, with anything transparent laid on white."""
-    picture = ImageOps.exif_transpose(picture)
+    # Pillow copies a picture even when it has nothing to change, which is slow for large photos.
+    picture.load()  # which already turns a TIFF
+    if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith(("I", "F")):
         picture = _eight_bit(picture)
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    pixels = np.array(picture.convert("L" if picture.mode in ("1", "L") else "RGB"))
-    return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)
+    if picture.mode not in ("L", "RGB"):
+        picture = picture.convert("L" if picture.mode == "1" else "RGB")
+    return torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1)
 
 
 def _eight_bit(picture: Image.Image) -> Image.Image:
