@@ -40,7 +40,7 @@ class Input(NamedTuple):
 
 
 SMALL = Input("lenet", 28, classes=5, per_class=10, picture=(40, 30), variables=3)
-LARGE = Input("timm/resnet18", 96, classes=40, per_class=25, picture=(1600, 1200), variables=14)
+LARGE = Input("timm/resnet18", 96, classes=20, per_class=30, picture=(1600, 1200), variables=14)
 
 
 def write_inputs(given: Input) -> None:

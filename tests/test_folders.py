@@ -213,3 +213,12 @@ def test_a_large_photo_shrinks_as_in_an_exported_model(channels):
     photo = torch.randint(256, (1, 705, 1000, 3), dtype=torch.uint8, generator=seeded)
     photo, shape = photo.permute(0, 3, 1, 2), Shape(37, channels)
     assert conform(photo, shape).equal(resample(photo, shape).byte())
+
+
+@pytest.mark.parametrize(("room", "held"), [(9 * 256, True), (9 * 256 - 1, False)])
+def test_test_images_are_held_only_while_they_fit(files, monkeypatch, room, held):
+    monkeypatch.setattr("degnet.data.images.CACHED_BYTES", room)
+    images = degnet.load_images("shots")
+    cached = images.cached(SHAPE)
+    assert isinstance(cached.images, torch.Tensor) == held
+    assert cached.pixels(SHAPE).equal(images.pixels(SHAPE))

@@ -22,9 +22,8 @@ def _program(summary: str, commands: Commands) -> Typer:
         pretty_exceptions_enable=False,
     )
     for command, arguments in commands:
-        program.command(command.__name__.rstrip("_").replace("_", "-"), epilog=example(arguments))(
-            command
-        )
+        name = command.__name__.rstrip("_").replace("_", "-")
+        program.command(name, epilog=example(arguments))(command)
     return program
 
 

@@ -16,6 +16,8 @@ from degnet.errors import DegnetError, listed
 from degnet.files import fingerprint
 from degnet.runtime import stage_seed
 
+CACHED_BYTES = 1 << 28
+
 
 @dataclass(frozen=True, eq=False)
 class LabelledImages:
@@ -46,6 +48,11 @@ class LabelledImages:
 
     def decoded(self, shape: Shape) -> Self:
         return replace(self, images=self.pixels(shape))
+
+    def cached(self, shape: Shape) -> Self:
+        """For images that are read more than once: decoded, unless they are too many to hold."""
+        fits = len(self) * shape.channels * shape.size**2 <= CACHED_BYTES
+        return self.decoded(shape) if fits else self
 
     def check_readable(self, shape: Shape) -> None:
         """Meet a broken file before training rather than after it."""

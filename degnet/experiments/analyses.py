@@ -45,7 +45,7 @@ class Study:
 
     @cached_property
     def shots(self) -> LabelledImages:
-        return self.images.draw(self.shots_a_class, self.seed)
+        return self.images.draw(self.shots_a_class, self.seed).cached(self.model.shape)
 
     def diversity(self, methods: Sequence[str]) -> dict[str, Diversity]:
         """DEG-Net's Table 5."""
@@ -86,6 +86,7 @@ class Study:
         # Target images that join in must not be among those scored.
         most = self.shots_a_class + max(amounts)
         joining, (_, scored) = self.images.drawn(most, self.seed), self._split(test, most)
+        scored = scored.cached(self.model.shape)
         pools = {
             "source": labelled_for(self.model.classes, source),
             "target": self.images.take(joining & ~self.images.drawn(self.shots_a_class, self.seed)),
@@ -115,11 +116,12 @@ class Study:
 
         _, scored = self._split(test, self.shots_a_class)
         scored = scored.take(scored.shuffled_ranks(self.seed) < POINTS_A_CLASS)
+        pixels = scored.pixels(self.model.shape)
         chosen = settings_by_method(methods, self.settings)
         figure, axes = panels(len(chosen), 4, (3.4, 3.4))
         for panel, (method, settings) in zip(axes, chosen.items(), strict=True):
             model = adapt(self.model, self.shots, method, **self._how(settings))
-            embeddings = model.read_all(scored.pixels(model.shape)).embedding.numpy()
+            embeddings = model.read_all(pixels).embedding.numpy()
             layout = TSNE(perplexity=min(30, len(scored) / 3), random_state=self.seed % 2**32)
             points = layout.fit_transform(embeddings)
             for label, name in enumerate(model.classes):

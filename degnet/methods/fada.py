@@ -41,9 +41,8 @@ def draw_pairs(generated: Sampler, shots: Sampler, pairs: int) -> tuple[Tensor, 
     classes = len(shots.counts)
     same = shots.labels[shots.balanced_rows(pairs)]
     other = (same + torch.randint_like(same, 1, classes)) % classes
-    return generated.rows_of(torch.cat([same, same, other])), shots.rows_of(
-        torch.cat([same, other])
-    )
+    generated_rows = generated.rows_of(torch.cat([same, same, other]))
+    return generated_rows, shots.rows_of(torch.cat([same, other]))
 
 
 def join_pairs(generated: Tensor, shots: Tensor) -> Tensor:

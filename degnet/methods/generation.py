@@ -50,9 +50,8 @@ class Generation:
                 "This method draws every class in one step, which would not fit in memory. Use "
                 "the default method" + (f", or --set per_class={most}." if most > 1 else ".")
             )
-        self.generator = Generator(problem.classes, source.shape, settings.separate).to(
-            problem.device
-        )
+        self.generator = Generator(problem.classes, source.shape, settings.separate)
+        self.generator.to(problem.device)
         self.descend = Descent(
             (self.generator.parameters(), settings.generator_rate), betas=(0.5, 0.999)
         )

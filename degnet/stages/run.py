@@ -57,6 +57,7 @@ def run(
     resolved = values_of(override(recipe.settings, settings))
     card, pretraining = plan_pretraining(task.source, arch, size, channels, source_settings)
     drawn, test = split(task.target, task.test, shots, seed)
+    test = test.cached(card.shape)
     test.check_readable(card.shape)
     drawn.check_readable(card.shape)
     unlabeled = checked_unlabeled(method, unlabeled, card.shape)

@@ -126,6 +126,7 @@ def adapt(
         scored = labelled_for(source.classes, test, "test") if test else drawn
         if test and draw:
             _, scored = split(target, scored, draw, seed)
+        scored = scored.cached(source.shape)
         before = degnet.evaluate(source, scored, device=device)
         adapted = degnet.adapt(source, drawn, method, generated=generated, **how)
         estimate = None
