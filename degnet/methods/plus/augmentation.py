@@ -4,16 +4,19 @@ import torch
 from torch import Tensor
 
 from degnet.data import restyle
-from degnet.data.sampler import Sampler
 from degnet.data.warp import mirror, sometimes, transform, warp
+from degnet.methods.method import Problem
 from degnet.methods.plus.reading import Reading
 from degnet.methods.plus.view import View
 
 
 class Augmentation:
-    def __init__(self, shots: Sampler, reading: Reading, restyling: bool) -> None:
+    def __init__(self, problem: Problem, reading: Reading, restyling: bool) -> None:
+        shots = problem.shots
         self.shots, self.reading = shots, reading
         self.restyling = reading.distance * restyling
+        # Unlabelled images show the real variety, which hard bending only imitates.
+        self.freehand = reading.freehand * (problem.unlabeled is None)
         turn, log_width, log_height, _ = reading.view
         # A stretch fitted to photos is mostly chance.
         stretch = reading.push * log_width, reading.push * log_height
@@ -28,12 +31,12 @@ class Augmentation:
         images = mirror(images, self.mirroring[labels])
         # Free-standing figures bend far more than print in a cluttered frame.
         elastic = 0.06 * (2 - clutter) * self.reading.drawn
-        images = warp(images, strength * (0.5 + 0.5 * push), elastic, self.reading.freehand)
+        images = warp(images, strength * (0.5 + 0.5 * push), elastic, self.freehand)
         return restyle.vary_weight(images, 0.7 * push) if push else images
 
     def of_shots(self, images: Tensor, labels: Tensor) -> Tensor:
         chance = 0.3 + 0.3 * self.reading.clutter
-        strength = 0.8 + 0.6 * self.reading.freehand
+        strength = 0.8 + 0.6 * self.freehand
         return self._restyle(self.vary(images, labels, strength), chance * self.reading.drawn)
 
     def of_generated(self, images: Tensor, labels: Tensor) -> Tensor:

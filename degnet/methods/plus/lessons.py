@@ -30,7 +30,7 @@ class Lessons:
         self, problem: Problem, model: Classifier, reading: Reading, settings: AdaptationSettings
     ) -> None:
         self.problem, self.model, self.reading = problem, model, reading
-        self.augment = Augmentation(problem.shots, reading, settings.restyle)
+        self.augment = Augmentation(problem, reading, settings.restyle)
         self.size = affordable(settings.batch, model.shape)
         self.restyled = self.rehearsed = 0
         if problem.generated:
