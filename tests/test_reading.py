@@ -122,8 +122,8 @@ def test_photos_never_share_a_pass_with_drawings(source, printed, source_clutter
     lessons = lessons_for(source, printed, 2, mirroring=mirroring, source_clutter=source_clutter)
     seen = []
     lessons.model.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
-    lessons.stock.refill()
-    assert lessons.loss(torch.zeros(())).isfinite()
+    (images,), (targets,) = lessons.batches(1)
+    assert lessons.loss(images, targets, torch.zeros(())).isfinite()
     assert seen == passes
 
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from degnet.data.pixels import to_float
 from degnet.data.warp import mirror, warp
-from degnet.loop import Stock
 from degnet.methods.budget import affordable
 from degnet.methods.method import Problem
 from degnet.methods.plus.augmentation import Augmentation
@@ -24,7 +23,7 @@ Part = tuple[Tensor, Tensor]
 
 
 class Lessons:
-    """Gives each step's loss."""
+    """Draws batches, and gives each one's loss."""
 
     def __init__(
         self, problem: Problem, model: Classifier, reading: Reading, settings: AdaptationSettings
@@ -40,10 +39,18 @@ class Lessons:
                 self.rehearsed = max(2, int(REHEARSED_SHARE * self.size))
             else:
                 self.restyled = int(_generated_share(problem, reading) * self.size)
-        self.stock = Stock(self._batches, self.size * model.shape.size**2, problem.device)
 
-    def loss(self, progress: Tensor) -> Tensor:
-        images, targets = self.stock.take()
+    def batches(self, steps: int) -> list[Tensor]:
+        """Images and targets for several steps: all that does not depend on the model."""
+        parts = [self._shots(steps * max(2, self.size - self.restyled - self.rehearsed))]
+        if self.restyled:
+            parts.append(self._restyled(steps * self.restyled))
+        return [
+            torch.cat([part.unflatten(0, (steps, -1)) for part in kind], dim=1)
+            for kind in zip(*parts, strict=True)
+        ]
+
+    def loss(self, images: Tensor, targets: Tensor, progress: Tensor) -> Tensor:
         if self.problem.unlabeled is not None:
             more, guesses = self._guessed(self.size // 2, progress)
             images, targets = torch.cat([images, more]), torch.cat([targets, guesses])
@@ -59,15 +66,6 @@ class Lessons:
 
     def _cross_entropy(self, images: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(self.model.read(images).logits, targets)
-
-    def _batches(self, steps: int) -> list[Tensor]:
-        parts = [self._shots(steps * max(2, self.size - self.restyled - self.rehearsed))]
-        if self.restyled:
-            parts.append(self._restyled(steps * self.restyled))
-        return [
-            torch.cat([part.unflatten(0, (steps, -1)) for part in kind], dim=1)
-            for kind in zip(*parts, strict=True)
-        ]
 
     def _shots(self, count: int) -> Part:
         shots = self.problem.shots

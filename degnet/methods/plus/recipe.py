@@ -5,7 +5,7 @@ from math import sqrt
 import torch
 from torch import Tensor, nn
 
-from degnet.loop import train
+from degnet.loop import Stock, train
 from degnet.methods.batch_norm import reestimate
 from degnet.methods.budget import affordable_steps
 from degnet.methods.method import Method, Problem
@@ -25,14 +25,16 @@ def adapt(problem: Problem, settings: AdaptationSettings) -> Classifier:
     if reading.negated:
         negate_input(model)
     lessons = Lessons(problem, model, reading, settings)
+    stock = Stock(lessons.batches, lessons.size * model.shape.size**2, problem.device)
     steps = settings.steps or _steps(problem, reading, settings)
     rate = settings.rate * _share_of_rate(model, reading)
     descend = MuonDescent(model.parameters(), rate, decay_over=steps)
 
     def step() -> Tensor:
-        return descend(lessons.loss(progress=descend.taken / steps))
+        images, targets = stock.take()
+        return descend(lessons.loss(images, targets, progress=descend.taken / steps))
 
-    train("Adapting", step, steps, problem.device, lessons.stock)
+    train("Adapting", step, steps, problem.device, stock)
     reestimate(model, lessons.of_target_domain)
     return _blend(model, problem, reading)
 
