@@ -41,7 +41,8 @@ def kernels(
     if plot:
         check_picture(plot, force)
     where = pick_device(device)
-    shapes = [Case.parse(text) for text in shape or []] or preset_cases(preset, where)
+    usual = preset_cases(preset, where)
+    shapes = [Case.parse(text) for text in shape] if shape else usual
     cases = [replace(case, dtype=each) for each in opt.comma_separated(dtype) for case in shapes]
     with progress_bars():
         chosen = opt.comma_separated(peers) or None
