@@ -1,4 +1,4 @@
-"""Times every command, and the function behind it, on a small and a large made-up input.
+"""Times the commands, and the functions behind them, on a small and a large made-up input.
 
 Training is cut to a few steps, so that the times show what surrounds it. Prints a Markdown table.
 """
