@@ -198,6 +198,10 @@ def test_every_public_name_can_be_imported():
     assert all(callable(getattr(degnet, name)) for name in degnet.__all__)
 
 
+def test_an_unknown_preset_is_refused_beside_a_shape_too(cli):
+    assert "huge" in cli("profile kernels --preset huge --shape hsic:1,8,4", status=2).err
+
+
 def test_profile_stages_compares_with_eager_and_traces(cli, files, brief):
     command = "profile stages source.safetensors handwritten.npz --method degnet --together 2"
     profile = cli(f"{command} --trace trace.json --json", **brief("degnet")).json

@@ -57,14 +57,15 @@ def run(
     resolved = values_of(override(recipe.settings, settings))
     card, pretraining = plan_pretraining(task.source, arch, size, channels, source_settings)
     drawn, test = split(task.target, task.test, shots, seed)
-    test = test.cached(card.shape)
+    drawn_origin = drawn.fingerprint
+    drawn, test = drawn.cached(card.shape), test.cached(card.shape)
     test.check_readable(card.shape)
     drawn.check_readable(card.shape)
     unlabeled = checked_unlabeled(method, unlabeled, card.shape)
 
     # Each stage's file records a digest of all that went into it.
     source_origin = fingerprint(task.source.fingerprint, asdict(card), asdict(pretraining), seed)
-    generated_origin = fingerprint(source_origin, drawn.fingerprint, method, resolved)
+    generated_origin = fingerprint(source_origin, drawn_origin, method, resolved)
     extra = None if unlabeled is None else digest(unlabeled)
     adapted_origin = fingerprint(generated_origin, extra)
     out = Path(out).expanduser()
