@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 import degnet
 from degnet import loop
+from degnet.methods.plus.reading import Reading
 from degnet.methods.registry import METHODS
 from degnet.profiling.stages import chrome_trace
 from degnet.together import run_together
@@ -51,8 +52,14 @@ def recorded_steps(replace_loop):
     return stages
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "wa"])
-def test_steps_can_be_replayed(recorded_steps, source, shots, brief, method):
+@pytest.mark.parametrize(
+    ("method", "rehearsing"),
+    [*((name, False) for name in METHODS if name != "wa"), ("degnet-plus", True)],
+)
+def test_steps_can_be_replayed(
+    recorded_steps, source, shots, brief, monkeypatch, method, rehearsing
+):
+    monkeypatch.setattr(Reading, "photos_to_drawings", rehearsing)
     extra = {"unlabeled": shots} if METHODS[method].takes_unlabeled else {}
     degnet.adapt(source, shots, method, settings=brief(method, steps=40), device="cpu", **extra)
     degnet.pretrain(shots, settings={"steps": 10, "batch": 4}, device="cpu")

@@ -10,7 +10,8 @@ from degnet.data import restyle
 from degnet.data.pixels import to_float, to_uint8
 from degnet.data.sampler import Sampler
 from degnet.data.warp import scaling, transform, warp
-from degnet.methods.plus.lessons import Lessons
+from degnet.methods.plus.generation import LARGE, SMALL, statistics_loss
+from degnet.methods.plus.lessons import FEATURE_WEIGHT, Lessons
 from degnet.methods.plus.muon import orthogonalised
 from degnet.methods.plus.reading import Reading, measure_distance, read_domain
 from degnet.methods.plus.recipe import negate_input
@@ -116,15 +117,52 @@ def test_generated_images_give_way_as_shots_grow(source, printed, shots, clutter
     assert lessons_for(source, printed, shots, clutter=clutter).restyled == count
 
 
-@pytest.mark.parametrize(("source_clutter", "passes"), [(0, [128]), (1, [90, 38])])
-def test_photos_never_share_a_pass_with_drawings(source, printed, source_clutter, passes):
+@pytest.mark.parametrize(("source_clutter", "rehearsed"), [(0, 0), (1, 38)])
+def test_only_photos_are_rehearsed(source, printed, source_clutter, rehearsed):
     mirroring = torch.full((3,), 0.5)
     lessons = lessons_for(source, printed, 2, mirroring=mirroring, source_clutter=source_clutter)
-    seen = []
-    lessons.model.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
-    (images,), (targets,) = lessons.batches(1)
-    assert lessons.loss(images, targets, torch.zeros(())).isfinite()
-    assert seen == passes
+    (images,), _, *remembered = lessons.batches(1)
+    assert (len(images), sum(each.shape[1] for each in remembered)) == (128, rehearsed)
+
+
+def test_rehearsal_costs_as_much_as_the_embeddings_have_turned(source, printed):
+    lessons = lessons_for(source, printed, 2, mirroring=torch.full((3,), 0.5), source_clutter=1)
+    (images,), (targets,), (remembered,) = lessons.batches(1)
+    present = lessons.model.eval().read(images).embedding[-len(remembered) :]
+    plain, kept, reversed_ = (
+        lessons.loss(images, targets, each, progress=torch.zeros(())).item()
+        for each in (None, present, -present)
+    )
+    assert (kept, reversed_) == pytest.approx((plain, plain + 2 * FEATURE_WEIGHT), abs=1e-4)
+
+
+def test_rehearsed_photos_lose_the_colour_that_the_shots_lack_and_their_polarity(source, printed):
+    torch.manual_seed(0)
+    augment = lessons_for(source, printed, 2).augment
+    augment.shots.images = augment.shots.images.expand(-1, 3, -1, -1)
+    shown = augment.of_photos(0.4 * torch.rand(64, 3, 16, 16), torch.zeros(64, dtype=torch.long))
+    assert shown.diff(dim=1).abs().max() < 1e-5
+    assert 16 < (shown.mean((1, 2, 3)) > 0.5).sum() < 48
+
+
+@pytest.mark.parametrize("size", [16, 72])
+@pytest.mark.parametrize(("tint", "coloured"), [(0, False), (1, False), (60, True)])
+def test_images_are_generated_in_colour_only_for_a_target_with_colour(size, tint, coloured):
+    layers = [torch.nn.Conv2d(3, 4, 8, 8), torch.nn.BatchNorm2d(4), torch.nn.AdaptiveAvgPool2d(1)]
+    network = torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(4, 2))
+    images = torch.full((2, 3, size, size), 100, dtype=torch.uint8)
+    images[1, 0] += tint
+    shots = degnet.LabelledImages(images, torch.arange(2), ("a", "b"))
+    settings = {"generator_steps": 2, "per_class": 4}
+    drawn = degnet.generate(degnet.wrap(network, "ab", size=size), shots, settings=settings).images
+    assert drawn.shape == (8, 3, size, size)
+    assert drawn.diff(dim=1).any() == coloured
+
+
+@pytest.mark.parametrize(("manner", "total"), [(SMALL, 1 + 2 + 4 + 8 + 8), (LARGE, 2 + 4 + 8)])
+def test_large_images_leave_out_the_statistics_of_the_first_layers(manner, total):
+    assert statistics_loss(list(torch.tensor([1.0, 2, 4, 8])), manner) == total * 3 / 4
+    assert statistics_loss([], manner) == 0
 
 
 def test_freehand_bends_a_line_that_a_plain_warp_leaves():

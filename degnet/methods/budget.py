@@ -4,6 +4,7 @@ from degnet.data.pixels import Shape
 
 PIXELS_PER_STEP = 700_000
 SMALLEST_BATCH = 32
+LARGE_SIZE = 64
 
 
 def affordable(wanted: int, shape: Shape) -> int:

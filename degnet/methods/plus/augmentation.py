@@ -9,6 +9,8 @@ from degnet.methods.method import Problem
 from degnet.methods.plus.reading import Reading
 from degnet.methods.plus.view import View
 
+GLYPH_SIZE = 32
+
 
 class Augmentation:
     def __init__(self, problem: Problem, reading: Reading, restyling: bool) -> None:
@@ -36,7 +38,8 @@ class Augmentation:
 
     def of_shots(self, images: Tensor, labels: Tensor) -> Tensor:
         chance = 0.3 + 0.3 * self.reading.clutter
-        strength = 0.8 + 0.6 * self.freehand
+        # Large drawings hold details, which the hardest bending would wipe out.
+        strength = 0.8 + 0.6 * self.freehand * min(1, GLYPH_SIZE / images.shape[-1])
         return self._restyle(self.vary(images, labels, strength), chance * self.reading.drawn)
 
     def of_generated(self, images: Tensor, labels: Tensor) -> Tensor:
@@ -46,6 +49,13 @@ class Augmentation:
             if crowding := 0.7 * reading.clutter * reading.push:
                 images = restyle.crowd(images, crowding)
         return self._restyle(self.vary(images, labels), 0.6 + 0.3 * reading.clutter)
+
+    def of_photos(self, images: Tensor, labels: Tensor) -> Tensor:
+        """No restyling makes a drawing of a photo. Without colour and polarity, its parts count."""
+        images = warp(mirror(images, self.reading.mirroring[labels]), 0.7)
+        shots = self.shots[self.shots.balanced_rows(len(images))]
+        images = restyle.match_saturation(images, shots)
+        return sometimes(0.5, 1 - images, images)
 
     def _with_polarity(self, images: Tensor) -> Tensor:
         if not self.reading.polarity:

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from degnet.data.pixels import to_float
-from degnet.data.warp import mirror, warp
+from degnet.data.sampler import Sampler
+from degnet.data.warp import warp
 from degnet.methods.budget import affordable
 from degnet.methods.method import Problem
 from degnet.methods.plus.augmentation import Augmentation
@@ -17,6 +18,7 @@ from degnet.zoo.classifier import Classifier
 
 SURE_ENOUGH = 0.6
 REHEARSED_SHARE = 0.3
+FEATURE_WEIGHT = 1.5
 
 Part = tuple[Tensor, Tensor]
 """Some images of a batch, and the class probabilities to teach for them."""
@@ -33,7 +35,7 @@ class Lessons:
         self.size = affordable(settings.batch, model.shape)
         self.restyled = self.rehearsed = 0
         if problem.generated:
-            logits = problem.source.read_all(problem.generated.images).logits
+            _, self.embeddings, logits = problem.source.read_all(problem.generated.images)
             self.beliefs = (logits / (1 + 0.5 * reading.push)).softmax(-1)
             if reading.photos_to_drawings:
                 self.rehearsed = max(2, int(REHEARSED_SHARE * self.size))
@@ -41,22 +43,35 @@ class Lessons:
                 self.restyled = int(_generated_share(problem, reading) * self.size)
 
     def batches(self, steps: int) -> list[Tensor]:
-        """Images and targets for several steps: all that does not depend on the model."""
+        """For several steps, all that does not depend on the model: what `loss` takes."""
         parts = [self._shots(steps * max(2, self.size - self.restyled - self.rehearsed))]
+        embeddings = []
         if self.restyled:
             parts.append(self._restyled(steps * self.restyled))
+        if self.rehearsed:
+            rows = self._generated.balanced_rows(steps * self.rehearsed)
+            parts.append(self._rehearsal(rows))
+            embeddings.append(self.embeddings[rows])
         return [
             torch.cat([part.unflatten(0, (steps, -1)) for part in kind], dim=1)
-            for kind in zip(*parts, strict=True)
+            for kind in (*zip(*parts, strict=True), embeddings)
+            if kind
         ]
 
-    def loss(self, images: Tensor, targets: Tensor, progress: Tensor) -> Tensor:
+    def loss(
+        self, images: Tensor, targets: Tensor, remembered: Tensor | None = None, *, progress: Tensor
+    ) -> Tensor:
+        """`remembered` holds the source model's embeddings of the last images, if rehearsed."""
+        taught = len(images)
         if self.problem.unlabeled is not None:
             more, guesses = self._guessed(self.size // 2, progress)
             images, targets = torch.cat([images, more]), torch.cat([targets, guesses])
-        loss = self._cross_entropy(images, targets)
-        # A pass of their own keeps photos out of the drawings' batch statistics.
-        return loss + self._cross_entropy(*self._rehearsal()) if self.rehearsed else loss
+        _, embeddings, logits = self.model.read(images)
+        loss = F.cross_entropy(logits, targets)
+        if remembered is None:
+            return loss
+        kept = F.cosine_similarity(embeddings[taught - len(remembered) : taught], remembered)
+        return loss + FEATURE_WEIGHT * (1 - kept.mean())
 
     def of_target_domain(self) -> Tensor:
         if self.problem.unlabeled is not None:
@@ -64,34 +79,29 @@ class Lessons:
         shots = self.problem.shots
         return warp(shots[shots.balanced_rows(self.size)], 0.5 * self.reading.push)
 
-    def _cross_entropy(self, images: Tensor, targets: Tensor) -> Tensor:
-        return F.cross_entropy(self.model.read(images).logits, targets)
-
     def _shots(self, count: int) -> Part:
         shots = self.problem.shots
         rows = shots.balanced_rows(count)
         labels = shots.labels[rows]
         return self.augment.of_shots(shots[rows], labels), self._smoothed(labels)
 
-    def _generated(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        generated = self.problem.generated
-        assert generated is not None
-        rows = generated.balanced_rows(count)
-        return generated[rows], generated.labels[rows], self.beliefs[rows]
+    @property
+    def _generated(self) -> Sampler:
+        assert self.problem.generated is not None
+        return self.problem.generated
 
     def _restyled(self, count: int) -> Part:
-        images, labels, beliefs = self._generated(count)
-        images = self.augment.of_generated(images, labels)
+        generated = self._generated
+        rows = generated.balanced_rows(count)
+        images = self.augment.of_generated(generated[rows], generated.labels[rows])
         if self.reading.distance < 0.5:
             # Near its own domain, the source model can judge the very image that is taught.
             return images, self.problem.source.read(images).logits.softmax(-1)
-        return images, beliefs
+        return images, self.beliefs[rows]
 
-    def _rehearsal(self) -> Part:
-        """No restyling makes a drawing of a photo. As they are, they keep old features alive."""
-        images, labels, beliefs = self._generated(self.rehearsed)
-        images = warp(mirror(images, self.reading.mirroring[labels]), 1.0)
-        return 1 - images if self.reading.negated else images, beliefs
+    def _rehearsal(self, rows: Tensor) -> Part:
+        generated = self._generated
+        return self.augment.of_photos(generated[rows], generated.labels[rows]), self.beliefs[rows]
 
     @torch.no_grad()
     def _guessed(self, count: int, progress: Tensor) -> Part:

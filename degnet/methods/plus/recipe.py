@@ -31,8 +31,7 @@ def adapt(problem: Problem, settings: AdaptationSettings) -> Classifier:
     descend = MuonDescent(model.parameters(), rate, decay_over=steps)
 
     def step() -> Tensor:
-        images, targets = stock.take()
-        return descend(lessons.loss(images, targets, progress=descend.taken / steps))
+        return descend(lessons.loss(*stock.take(), progress=descend.taken / steps))
 
     train("Adapting", step, steps, problem.device, stock)
     reestimate(model, lessons.of_target_domain)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from degnet.data.restyle import match_tones, sorted_tones
 from degnet.data.warp import affine, transform
+from degnet.methods.budget import LARGE_SIZE
 from degnet.methods.method import Problem
 from degnet.progress import report
 
@@ -17,7 +18,6 @@ STAGE = "Reading the domain"
 TURNS = (0, 0.4, -0.4, 0.8, -0.8, pi / 2, -pi / 2, pi)
 STRETCHES = tuple(product([0.25 * n for n in range(-3, 4)], [0.15 * n for n in range(-3, 4)]))
 FEW_STRETCHES = tuple(product([-0.5, 0, 0.5], [-0.3, 0, 0.3]))
-LARGE_SIZE = 64
 CLEAR_GAIN = 0.3
 
 
