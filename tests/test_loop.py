@@ -53,13 +53,13 @@ def recorded_steps(replace_loop):
 
 
 @pytest.mark.parametrize(
-    ("method", "rehearsing"),
+    ("method", "sketching"),
     [*((name, False) for name in METHODS if name != "wa"), ("degnet-plus", True)],
 )
 def test_steps_can_be_replayed(
-    recorded_steps, source, shots, brief, monkeypatch, method, rehearsing
+    recorded_steps, source, shots, brief, monkeypatch, method, sketching
 ):
-    monkeypatch.setattr(Reading, "photos_to_drawings", rehearsing)
+    monkeypatch.setattr(Reading, "photos_to_drawings", sketching)
     extra = {"unlabeled": shots} if METHODS[method].takes_unlabeled else {}
     degnet.adapt(source, shots, method, settings=brief(method, steps=40), device="cpu", **extra)
     degnet.pretrain(shots, settings={"steps": 10, "batch": 4}, device="cpu")

@@ -10,7 +10,8 @@ from degnet.data import restyle
 from degnet.data.pixels import to_float, to_uint8
 from degnet.data.sampler import Sampler
 from degnet.data.warp import scaling, transform, warp
-from degnet.methods.plus.generation import LARGE, SMALL, statistics_loss
+from degnet.methods.batch_norm import reestimate
+from degnet.methods.plus.generation import LARGE, SMALL, channels_in_use, statistics_loss
 from degnet.methods.plus.lessons import FEATURE_WEIGHT, Lessons
 from degnet.methods.plus.muon import orthogonalised
 from degnet.methods.plus.reading import Reading, measure_distance, read_domain
@@ -114,19 +115,21 @@ def lessons_for(source, printed, shots_a_class, **reading):
 
 @pytest.mark.parametrize(("shots", "clutter", "count"), [(1, 0, 79), (4, 0, 39), (4, 1, 66)])
 def test_generated_images_give_way_as_shots_grow(source, printed, shots, clutter, count):
-    assert lessons_for(source, printed, shots, clutter=clutter).restyled == count
+    assert lessons_for(source, printed, shots, clutter=clutter).generated_count == count
 
 
-@pytest.mark.parametrize(("source_clutter", "rehearsed"), [(0, 0), (1, 38)])
-def test_only_photos_are_rehearsed(source, printed, source_clutter, rehearsed):
-    mirroring = torch.full((3,), 0.5)
-    lessons = lessons_for(source, printed, 2, mirroring=mirroring, source_clutter=source_clutter)
+PHOTOS = {"mirroring": torch.full((3,), 0.5), "source_clutter": 1}
+
+
+@pytest.mark.parametrize(("source_clutter", "sketched"), [(0, 0), (1, 76)])
+def test_only_photos_are_sketched(source, printed, source_clutter, sketched):
+    lessons = lessons_for(source, printed, 4, **PHOTOS | {"source_clutter": source_clutter})
     (images,), _, *remembered = lessons.batches(1)
-    assert (len(images), sum(each.shape[1] for each in remembered)) == (128, rehearsed)
+    assert (len(images), sum(each.shape[1] for each in remembered)) == (128, sketched)
 
 
-def test_rehearsal_costs_as_much_as_the_embeddings_have_turned(source, printed):
-    lessons = lessons_for(source, printed, 2, mirroring=torch.full((3,), 0.5), source_clutter=1)
+def test_sketches_cost_as_much_as_their_embeddings_have_turned(source, printed):
+    lessons = lessons_for(source, printed, 2, **PHOTOS)
     (images,), (targets,), (remembered,) = lessons.batches(1)
     present = lessons.model.eval().read(images).embedding[-len(remembered) :]
     plain, kept, reversed_ = (
@@ -136,13 +139,43 @@ def test_rehearsal_costs_as_much_as_the_embeddings_have_turned(source, printed):
     assert (kept, reversed_) == pytest.approx((plain, plain + 2 * FEATURE_WEIGHT), abs=1e-4)
 
 
-def test_rehearsed_photos_lose_the_colour_that_the_shots_lack_and_their_polarity(source, printed):
+def sketches_of_a_box(source, printed, restyling=1, **reading):
     torch.manual_seed(0)
-    augment = lessons_for(source, printed, 2).augment
+    augment = lessons_for(source, printed, 2, **PHOTOS, **reading).augment
     augment.shots.images = augment.shots.images.expand(-1, 3, -1, -1)
-    shown = augment.of_photos(0.4 * torch.rand(64, 3, 16, 16), torch.zeros(64, dtype=torch.long))
+    augment.restyling = restyling
+    photos = torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1).repeat(256, 1, 48, 48)
+    photos[:, :, 12:36, 12:36] += 0.1
+    return augment.of_generated(photos, torch.zeros(256, dtype=torch.long))
+
+
+@pytest.mark.parametrize(("polarity", "bright"), [(-1, 0.9), (0, 0.5), (1, 0.1)])
+def test_photos_are_sketched_on_the_ground_of_the_shots(source, printed, polarity, bright):
+    shown = sketches_of_a_box(source, printed, polarity=polarity)
     assert shown.diff(dim=1).abs().max() < 1e-5
-    assert 16 < (shown.mean((1, 2, 3)) > 0.5).sum() < 48
+    assert (shown[..., 0, 0] > 0.5).float().mean() == pytest.approx(bright, abs=0.1)
+
+
+@pytest.mark.parametrize(("restyling", "share"), [(1, 0.5), (0, 0)])
+def test_half_of_the_sketches_are_lines(source, printed, restyling, share):
+    shown = sketches_of_a_box(source, printed, restyling, polarity=-1)[:, 0]
+    blank = (shown[:, 24, 24] > 0.95) & (shown[:, 0, 0] > 0.99)
+    lines = blank & (shown.amin((1, 2)) < 0.3)
+    assert lines.float().mean() == pytest.approx(share, abs=0.1)
+
+
+@pytest.mark.parametrize(("kept", "mean"), [(0, 7), (3, 4)])
+def test_batch_norm_keeps_its_statistics_as_so_many_batches(kept, mean):
+    layers = torch.nn.BatchNorm2d(1), torch.nn.Flatten(), torch.nn.Linear(64, 2)
+    model = degnet.wrap(torch.nn.Sequential(*layers), "ab", size=8, channels=1)
+    reestimate(model, lambda: torch.full((2, 1, 8, 8), 7.0), batches=4, kept=kept)
+    assert model.batch_norms[0].running_mean.item() == pytest.approx(mean)
+
+
+def test_colour_in_the_last_of_many_shots_counts():
+    images = torch.zeros(200, 3, 8, 8, dtype=torch.uint8)
+    images[-1, 0] = 60
+    assert channels_in_use(Sampler(images, torch.arange(200) % 2, CPU)) == 3
 
 
 @pytest.mark.parametrize("size", [16, 72])

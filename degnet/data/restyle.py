@@ -56,19 +56,22 @@ def vary_tones(images: Tensor) -> Tensor:
     return mean + uniform(images, -0.1, 0.1) + (images - mean) * uniform(images, -0.4, 0.4).exp()
 
 
-def _neighbours(images: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+def neighbours(images: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Each pixel's two neighbours along an axis."""
     padded = F.pad(images, (1, 1, 0, 0) if axis == 3 else (0, 0, 1, 1), mode="replicate")
     return padded.narrow(axis, 0, images.shape[axis]), padded.narrow(axis, 2, images.shape[axis])
 
 
+def blurred(images: Tensor) -> Tensor:
+    for axis in (2, 3):
+        before, after = neighbours(images, axis)
+        images = (before + images + after) / 3
+    return images
+
+
 def vary_focus(images: Tensor) -> Tensor:
     """From slightly sharper to clearly blurred."""
-    blurred = images
-    for axis in (2, 3, 2, 3):
-        before, after = _neighbours(blurred, axis)
-        blurred = (before + blurred + after) / 3
-    return images.lerp(blurred, uniform(images, -0.3, 1))
+    return images.lerp(blurred(blurred(images)), uniform(images, -0.3, 1))
 
 
 def vary_weight(images: Tensor, strength: float) -> Tensor:
@@ -76,7 +79,7 @@ def vary_weight(images: Tensor, strength: float) -> Tensor:
     amount = uniform(images, -strength, strength)
     grown = images * amount.sign()
     for axis in (2, 3):
-        grown = torch.maximum(grown, torch.maximum(*_neighbours(grown, axis)))
+        grown = torch.maximum(grown, torch.maximum(*neighbours(grown, axis)))
     return images.lerp(grown * amount.sign(), amount.abs())
 
 

@@ -7,9 +7,9 @@ SMALLEST_BATCH = 32
 LARGE_SIZE = 64
 
 
-def affordable(wanted: int, shape: Shape) -> int:
+def affordable(wanted: int, shape: Shape, pixel_share: float = 1) -> int:
     """As many of `wanted` images as one training step may hold."""
-    return min(wanted, max(SMALLEST_BATCH, PIXELS_PER_STEP // shape.size**2))
+    return min(wanted, max(SMALLEST_BATCH, int(pixel_share * PIXELS_PER_STEP) // shape.size**2))
 
 
 def affordable_steps(wanted: int, shape: Shape) -> int:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from degnet.data import restyle
+from degnet.data import restyle, sketching
 from degnet.data.warp import mirror, sometimes, transform, warp
 from degnet.methods.method import Problem
 from degnet.methods.plus.reading import Reading
@@ -44,18 +44,27 @@ class Augmentation:
 
     def of_generated(self, images: Tensor, labels: Tensor) -> Tensor:
         reading = self.reading
+        if reading.photos_to_drawings:
+            return self._sketched(images, labels)
         if self.restyling:
             images = transform(self._with_polarity(images), self.layout)
             if crowding := 0.7 * reading.clutter * reading.push:
                 images = restyle.crowd(images, crowding)
         return self._restyle(self.vary(images, labels), 0.6 + 0.3 * reading.clutter)
 
-    def of_photos(self, images: Tensor, labels: Tensor) -> Tensor:
-        """No restyling makes a drawing of a photo. Without colour and polarity, its parts count."""
+    def _sketched(self, images: Tensor, labels: Tensor) -> Tensor:
+        """No one way of drawing a photo looks like the shots. Across several, only shapes count."""
         images = warp(mirror(images, self.reading.mirroring[labels]), 0.7)
         shots = self.shots[self.shots.balanced_rows(len(images))]
-        images = restyle.match_saturation(images, shots)
-        return sometimes(0.5, 1 - images, images)
+        shown = restyle.match_saturation(images, shots)
+        shown = sometimes(0.5, 1 - shown, shown)
+        if not self.restyling:
+            return shown
+        for choices, draw in enumerate(sketching.STYLES, start=2):
+            shown = sometimes(1 / choices, draw(images), shown)
+        shown = sometimes(0.5, sketching.vignetted(shown), shown)
+        # Bright figures on a dark ground call for chalk instead of ink.
+        return sometimes((1 + self.reading.polarity) / 2, 1 - shown, shown)
 
     def _with_polarity(self, images: Tensor) -> Tensor:
         if not self.reading.polarity:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from degnet.data.images import LabelledImages
-from degnet.data.pixels import Shape, to_uint8
+from degnet.data.pixels import Shape, to_float, to_uint8
 from degnet.data.sampler import Sampler, shuffled
 from degnet.data.warp import sometimes, warp
 from degnet.loop import Descent, train
@@ -52,9 +52,11 @@ def statistics_loss(gaps: list[Tensor], manner: Manner) -> Tensor | float:
 
 def channels_in_use(shots: Sampler) -> int:
     """1 for a target without colour, so that no class is drawn by its colour alone."""
-    images = shots[shots.some_of_each(70)]
-    colour = (images - images.mean(1, keepdim=True)).abs().mean((1, 2, 3))
-    return images.shape[1] if colour.max() > FAINTEST_COLOUR else 1
+    for images in map(to_float, shots.images.split(64)):
+        colour = (images - images.mean(1, keepdim=True)).abs().mean((1, 2, 3))
+        if colour.max() > FAINTEST_COLOUR:
+            return images.shape[1]
+    return 1
 
 
 def generate(problem: Problem, settings: PlusSettings) -> LabelledImages:

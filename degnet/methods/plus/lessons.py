@@ -17,7 +17,6 @@ from degnet.methods.plus.settings import AdaptationSettings
 from degnet.zoo.classifier import Classifier
 
 SURE_ENOUGH = 0.6
-REHEARSED_SHARE = 0.3
 FEATURE_WEIGHT = 1.5
 
 Part = tuple[Tensor, Tensor]
@@ -32,26 +31,24 @@ class Lessons:
     ) -> None:
         self.problem, self.model, self.reading = problem, model, reading
         self.augment = Augmentation(problem, reading, settings.restyle)
-        self.size = affordable(settings.batch, model.shape)
-        self.restyled = self.rehearsed = 0
+        # Sketched photos are varied enough for smaller batches, which pay for generating them.
+        pixel_share = 0.75 if reading.photos_to_drawings else 1
+        self.size = affordable(settings.batch, model.shape, pixel_share)
+        self.generated_count = 0
         if problem.generated:
             _, self.embeddings, logits = problem.source.read_all(problem.generated.images)
             self.beliefs = (logits / (1 + 0.5 * reading.push)).softmax(-1)
-            if reading.photos_to_drawings:
-                self.rehearsed = max(2, int(REHEARSED_SHARE * self.size))
-            else:
-                self.restyled = int(_generated_share(problem, reading) * self.size)
+            self.generated_count = int(_generated_share(problem, reading) * self.size)
 
     def batches(self, steps: int) -> list[Tensor]:
         """For several steps, all that does not depend on the model: what `loss` takes."""
-        parts = [self._shots(steps * max(2, self.size - self.restyled - self.rehearsed))]
+        parts = [self._shots(steps * max(2, self.size - self.generated_count))]
         embeddings = []
-        if self.restyled:
-            parts.append(self._restyled(steps * self.restyled))
-        if self.rehearsed:
-            rows = self._generated.balanced_rows(steps * self.rehearsed)
-            parts.append(self._rehearsal(rows))
-            embeddings.append(self.embeddings[rows])
+        if self.problem.generated and self.generated_count:
+            rows = self.problem.generated.balanced_rows(steps * self.generated_count)
+            parts.append(self._generated(self.problem.generated, rows))
+            if self.reading.photos_to_drawings:
+                embeddings.append(self.embeddings[rows])
         return [
             torch.cat([part.unflatten(0, (steps, -1)) for part in kind], dim=1)
             for kind in (*zip(*parts, strict=True), embeddings)
@@ -61,7 +58,7 @@ class Lessons:
     def loss(
         self, images: Tensor, targets: Tensor, remembered: Tensor | None = None, *, progress: Tensor
     ) -> Tensor:
-        """`remembered` holds the source model's embeddings of the last images, if rehearsed."""
+        """`remembered` holds the source model's embeddings of the last images, before sketching."""
         taught = len(images)
         if self.problem.unlabeled is not None:
             more, guesses = self._guessed(self.size // 2, progress)
@@ -85,23 +82,12 @@ class Lessons:
         labels = shots.labels[rows]
         return self.augment.of_shots(shots[rows], labels), self._smoothed(labels)
 
-    @property
-    def _generated(self) -> Sampler:
-        assert self.problem.generated is not None
-        return self.problem.generated
-
-    def _restyled(self, count: int) -> Part:
-        generated = self._generated
-        rows = generated.balanced_rows(count)
+    def _generated(self, generated: Sampler, rows: Tensor) -> Part:
         images = self.augment.of_generated(generated[rows], generated.labels[rows])
         if self.reading.distance < 0.5:
             # Near its own domain, the source model can judge the very image that is taught.
             return images, self.problem.source.read(images).logits.softmax(-1)
         return images, self.beliefs[rows]
-
-    def _rehearsal(self, rows: Tensor) -> Part:
-        generated = self._generated
-        return self.augment.of_photos(generated[rows], generated.labels[rows]), self.beliefs[rows]
 
     @torch.no_grad()
     def _guessed(self, count: int, progress: Tensor) -> Part:
@@ -123,5 +109,7 @@ class Lessons:
 
 def _generated_share(problem: Problem, reading: Reading) -> float:
     """5/8 of a batch at one shot, and less as shots grow: least where bending them does as well."""
+    if reading.photos_to_drawings:
+        return 0.6  # No bending of the shots shows what sketched photos do.
     least = 0.42 * (1 - reading.freehand)
     return least + (0.62 - least) / sqrt(len(problem.shots) / problem.classes)

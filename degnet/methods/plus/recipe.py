@@ -34,7 +34,8 @@ def adapt(problem: Problem, settings: AdaptationSettings) -> Classifier:
         return descend(lessons.loss(*stock.take(), progress=descend.taken / steps))
 
     train("Adapting", step, steps, problem.device, stock)
-    reestimate(model, lessons.of_target_domain)
+    # Weights that learned on batches full of photos go on needing some of their statistics.
+    reestimate(model, lessons.of_target_domain, kept=3 if reading.photos_to_drawings else 0)
     return _blend(model, problem, reading)
 
 
@@ -59,7 +60,9 @@ def negate_input(model: Classifier) -> None:
 def _share_of_rate(model: Classifier, reading: Reading) -> float:
     """Adam moves each weight alike, so a larger network changes faster at the same rate."""
     weights = sum(each.numel() for each in model.parameters())
-    return (0.1 + 0.9 * reading.push) * min(1.0, sqrt(LENET_WEIGHTS / weights))
+    share = (0.1 + 0.9 * reading.push) * min(1.0, sqrt(LENET_WEIGHTS / weights))
+    # Sketched photos hold on to what a faster rate would forget.
+    return 1.6 * share if reading.photos_to_drawings else share
 
 
 @torch.no_grad()
