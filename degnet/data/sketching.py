@@ -16,8 +16,8 @@ def outlined(images: Tensor) -> Tensor:
     """Thin lines along the steepest places, like pen."""
     down, across = _slopes(images)
     slope = torch.hypot(down, across)
-    rivals = (torch.maximum(*neighbours(slope, axis)) for axis in (2, 3))
-    steepest = slope >= torch.where(down.abs() > across.abs(), *rivals)
+    above_or_below, beside = (torch.maximum(*neighbours(slope, axis)) for axis in (2, 3))
+    steepest = slope >= torch.where(down.abs() > across.abs(), above_or_below, beside)
     return _on_paper(slope * steepest, level=slope)
 
 
