@@ -88,7 +88,7 @@ def test_ft_trains_the_head_and_shot_all_but_the_head(adapt, source, same_weight
 
 def test_hsic_raises_the_effective_rank(source, shots, brief):
     def rank(weight):
-        settings = brief("degnet", diversity=weight, generator_steps=60, per_class=16)
+        settings = brief("degnet", diversity=weight, generator_steps=60, per_class=32)
         images = degnet.generate(source, shots, "degnet", settings=settings)
         return measure_diversity(source, images).effective_rank
 
