@@ -164,6 +164,12 @@ def test_half_of_the_sketches_are_lines(source, printed, restyling, share):
     assert lines.float().mean() == pytest.approx(share, abs=0.1)
 
 
+def test_without_restyling_half_of_the_photos_are_negatives(source, printed):
+    shown = sketches_of_a_box(source, printed, restyling=0)
+    assert shown.diff(dim=1).abs().max() < 1e-5
+    assert 0.25 < (shown.mean((1, 2, 3)) > 0.5).float().mean() < 0.75
+
+
 @pytest.mark.parametrize(("kept", "mean"), [(0, 7), (3, 4)])
 def test_batch_norm_keeps_its_statistics_as_so_many_batches(kept, mean):
     layers = torch.nn.BatchNorm2d(1), torch.nn.Flatten(), torch.nn.Linear(64, 2)
