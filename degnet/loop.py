@@ -14,6 +14,7 @@ from degnet.together import giving_way
 WARM_UP_STEPS = 2
 REPLAYS_BETWEEN_CHECKS = 100
 PIXELS_IN_STOCK = 1 << 23
+PIXELS_IN_CACHE = 1 << 20
 
 
 class Descent:
@@ -61,7 +62,7 @@ class Descent:
 
 
 class Stock:
-    """Batches drawn ahead. On a GPU, augmenting many takes no more launches than augmenting one.
+    """Batches drawn ahead, since augmenting many takes no more calls than augmenting one.
 
     `draw(steps)` gives tensors whose first axis is the step.
     """
@@ -70,7 +71,8 @@ class Stock:
         self, draw: Callable[[int], list[Tensor]], pixels_a_step: int, device: torch.device
     ) -> None:
         self.draw = draw
-        self.depth = max(1, PIXELS_IN_STOCK // pixels_a_step) if _can_record(device) else 1
+        room = PIXELS_IN_STOCK if _can_record(device) else PIXELS_IN_CACHE
+        self.depth = 1 if is_eager() else max(1, room // pixels_a_step)
         self.place = torch.zeros(1, dtype=torch.long, device=device)
         self.tensors: list[Tensor] = []
 

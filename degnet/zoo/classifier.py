@@ -16,6 +16,7 @@ from degnet.runtime import is_eager, mixed_precision
 from degnet.zoo import model_file
 from degnet.zoo.architectures import find_architecture
 from degnet.zoo.card import CUSTOM, Card
+from degnet.zoo.convolution import shortcuts
 
 BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
 
@@ -78,7 +79,7 @@ class Classifier(nn.Module):
     def read(self, images: Tensor) -> Readout:
         """The pass that training uses: three depths at once, in mixed precision."""
         seen: dict[str, Tensor] = {}
-        with ExitStack() as hooks, mixed_precision(images.device):
+        with ExitStack() as hooks, mixed_precision(images.device), shortcuts(images.device):
             hooks.enter_context(
                 self.head.register_forward_pre_hook(lambda _, x: seen.update(embedding=x[0]))
             )

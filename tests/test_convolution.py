@@ -1,0 +1,88 @@
+import pytest
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from degnet.runtime import eagerly
+from degnet.zoo import convolution
+from degnet.zoo.convolution import shortcuts
+
+CPU = torch.device("cpu")
+LAYOUTS = [torch.contiguous_format, torch.channels_last]
+
+
+def with_gradients(layer, maps):
+    output = layer(maps.requires_grad_())
+    upstream = torch.arange(output.numel()).double().cos().view(output.shape).to(output.dtype)
+    return output, *torch.autograd.grad(output, [maps, *layer.parameters()], upstream)
+
+
+def operations(layer, maps):
+    with FlopCounterMode(display=False) as counter, shortcuts(CPU):
+        layer(maps)
+    return counter.get_total_flops()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("channels", "side", "kernel", "padding", "error"),
+    [
+        (32, 12, 5, 0, 5e-4),
+        (17, 14, 5, 0, 3e-3),
+        (16, 12, 3, 1, 3e-3),
+        (16, 7, 3, 1, 1e-4),
+        (16, 5, 4, 2, 1e-4),
+        (1, 28, 5, 0, 1e-5),
+        (1, 9, 3, 1, 1e-5),
+    ],
+)
+def test_shortcuts_match_float64(channels, side, kernel, padding, error, layout):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(channels, 19, kernel, padding=padding).to(memory_format=layout)
+    maps = torch.randn(45, channels, side, side).relu().contiguous(memory_format=layout)
+    assert convolution._shortcut(maps.requires_grad_(), layer.weight, padding)
+    with shortcuts(CPU):
+        ours = with_gradients(layer, maps)
+    assert ours[0].is_contiguous(memory_format=layout)
+    for found, exact in zip(ours, with_gradients(layer.double(), maps.double()), strict=True):
+        assert (found - exact).norm() < error * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [
+        ({"stride": 2}, (99, 16, 12, 12)),
+        ({"dilation": 2}, (99, 16, 12, 12)),
+        ({"groups": 16}, (99, 16, 12, 12)),
+        ({"padding": "same"}, (99, 16, 12, 12)),
+        ({"padding": (0, 1)}, (99, 16, 12, 12)),
+        ({"kernel_size": (1, 3)}, (99, 16, 12, 12)),
+        ({"dtype": torch.float64}, (99, 16, 12, 12)),
+        ({}, (99, 16, 10, 12)),
+        ({}, (99, 16, 15, 15)),
+        ({}, (16, 12, 12)),
+    ],
+)
+def test_other_convolutions_are_left_alone(options, shape):
+    layer = nn.Conv2d(16, 16, **{"kernel_size": 3} | options)
+    maps = torch.randn(shape, dtype=layer.weight.dtype, requires_grad=True)
+    with shortcuts(CPU):
+        ours = layer(maps)
+    assert torch.equal(ours, layer(maps))
+
+
+def test_a_lenet_stage_takes_a_quarter_of_the_operations_unless_eager():
+    layer, maps = nn.Conv2d(32, 64, 5), torch.zeros(128, 32, 12, 12)
+    with eagerly():
+        usual = operations(layer, maps)
+    assert usual == 2 * 128 * 8 * 8 * layer.weight.numel()
+    assert operations(layer, maps) < usual / 4
+
+
+def test_a_first_use_in_inference_mode_does_not_stop_training():
+    convolution._transforms.cache_clear()
+    layer, maps = nn.Conv2d(16, 16, 3), torch.randn(99, 16, 6, 6)
+    with shortcuts(CPU):
+        with torch.inference_mode():
+            inferred = layer(maps)
+        assert torch.equal(with_gradients(layer, maps)[0], inferred)
