@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from degnet.errors import DegnetError
 from degnet.progress import report
@@ -30,19 +31,16 @@ class Descent:
         betas: tuple[float, float] = (0.9, 0.999),
         decay_over: int | None = None,
     ) -> None:
-        members = [list(parameters) for parameters, _ in groups]
-        self.parameters = [parameter for group in members for parameter in group]
+        self.groups = [list(parameters) for parameters, _ in groups]
+        self.parameters = [parameter for group in self.groups for parameter in group]
         device = self.parameters[0].device
-        self.decay_over = decay_over
+        self.betas, self.decay_over = betas, decay_over
         self.taken = torch.zeros((), device=device)
         self.peaks = [rate for _, rate in groups]
         self.rates = [torch.full((), rate, device=device) for rate in self.peaks]
-        self.adam = torch.optim.Adam(
-            [{"params": group, "lr": lr} for group, lr in zip(members, self.rates, strict=True)],
-            betas=betas,
-            fused=None if is_eager() else True,
-            capturable=device.type == "cuda",
-        )
+        self.means = {each: torch.zeros_like(each) for each in self.parameters}
+        self.squares = {each: torch.zeros_like(each) for each in self.parameters}
+        self.counts = {each: torch.zeros_like(self.taken) for each in self.parameters}
 
     def __call__(self, loss: Tensor) -> Tensor:
         if self.decay_over:
@@ -57,8 +55,28 @@ class Descent:
         self.update()
         return loss.detach()
 
+    @torch.no_grad()
     def update(self) -> None:
-        self.adam.step()
+        # The class torch.optim.Adam would import the compiler, which takes over a second.
+        for group, rate in zip(self.groups, self.rates, strict=True):
+            used = {each: each.grad for each in group if each.grad is not None}
+            adam(
+                params=list(used),
+                grads=list(used.values()),
+                exp_avgs=[self.means[each] for each in used],
+                exp_avg_sqs=[self.squares[each] for each in used],
+                max_exp_avg_sqs=[],
+                state_steps=[self.counts[each] for each in used],
+                fused=None if is_eager() else True,
+                capturable=rate.is_cuda,
+                amsgrad=False,
+                beta1=self.betas[0],
+                beta2=self.betas[1],
+                lr=rate,
+                weight_decay=0,
+                eps=1e-8,
+                maximize=False,
+            )
 
 
 class Stock:

@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -11,6 +14,7 @@ from degnet import loop
 from degnet.methods.plus.reading import Reading
 from degnet.methods.registry import METHODS
 from degnet.profiling.stages import chrome_trace
+from degnet.runtime import eagerly
 from degnet.together import run_together
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -98,6 +102,32 @@ def test_a_stock_gives_every_batch_once_from_the_same_memory(graphs_on_the_cpu, 
 
     degnet.train("Counting", step, 150, CPU, stock)
     assert (taken, len(addresses)) == (list(range(150)), 1)
+
+
+@pytest.mark.parametrize("manner", [nullcontext, eagerly])
+def test_descent_is_adam_and_skips_unused_weights(manner):
+    ours, theirs = ([torch.arange(3.0).requires_grad_() for _ in range(3)] for _ in range(2))
+    descend = degnet.Descent((ours[:2], 0.1), (ours[2:], 0.3), betas=(0.5, 0.99))
+    groups = [{"params": theirs[:2], "lr": 0.1}, {"params": theirs[2:], "lr": 0.3}]
+    adam = torch.optim.Adam(groups, betas=(0.5, 0.99))
+    for used in (3, 1, 2, 3):
+        with manner():
+            descend(sum(each.cos().sum() for each in ours[:used]))
+        adam.zero_grad()
+        sum(each.cos().sum() for each in theirs[:used]).backward()
+        adam.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_adapting_does_not_import_the_compiler():
+    script = (
+        "import sys, degnet; from degnet.data.demo import demo_task; task = demo_task();"
+        "source = degnet.pretrain(task.source, settings={'steps': 2}, device='cpu');"
+        "brief = {'steps': 2, 'generator_steps': 2};"
+        "degnet.adapt(source, task.target.draw(1), settings=brief, device='cpu');"
+        "assert 'torch._dynamo' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_rates_warm_up_and_fall():
