@@ -105,6 +105,21 @@ def test_orthogonalising_evens_out_singular_values(shape):
     assert 0.6 < values.min() < values.max() < 1.3
 
 
+@pytest.mark.parametrize(("rows", "blocks"), [(40, 1), (131, 1), (256, 2)])
+@pytest.mark.parametrize("rank", [3, 40])
+def test_orthogonalising_the_gram_matrix_equals_plain_newton_schulz(rows, blocks, rank):
+    torch.manual_seed(0)
+    matrix, expected = torch.randn(rows, rank) @ torch.randn(rank, 300), []
+    for block in matrix.double().chunk(blocks):
+        left, values, right = torch.linalg.svd(block / block.norm(), full_matrices=False)
+        for _ in range(4):
+            values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+        expected.append(left * values @ right)
+    torch.testing.assert_close(
+        orthogonalised(matrix), torch.cat(expected).float(), atol=1e-3, rtol=0
+    )
+
+
 def lessons_for(source, printed, shots_a_class, **reading):
     shots = printed.draw(shots_a_class)
     samplers = (Sampler(each.images, each.labels, CPU) for each in (shots, printed))

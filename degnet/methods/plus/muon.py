@@ -6,23 +6,36 @@ import torch
 from torch import Tensor
 
 from degnet.loop import Descent
-from degnet.runtime import mixed_precision
 
 SMALLEST_MATRIX = 5000
 LARGEST_COST = 1 << 26
+MOST_ROWS = 128
+"""A taller matrix is taken in halves, which learn as well for a third of the work."""
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """Newton-Schulz steps, with the authors' coefficients, bring all singular values near 1."""
+    """Newton-Schulz steps, with the authors' coefficients, bring all singular values near 1.
+
+    They run on the Gram matrix, which is smaller, and too sensitive for bfloat16.
+    """
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-7)
-    with mixed_precision(matrix.device):
-        for _ in range(4):
-            gram = matrix @ matrix.T
-            correction = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-            matrix = torch.addmm(matrix, correction, matrix, beta=3.4445)
-    return matrix
+    halved = len(matrix) > MOST_ROWS and len(matrix) % 2 == 0
+    blocks = matrix.reshape(1 + halved, -1, matrix.shape[1])
+    blocks = blocks / (blocks.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    gram = blocks @ blocks.mT
+    product = factor = _newton_schulz_factor(gram)
+    for _ in range(3):
+        gram = factor @ gram @ factor
+        factor = _newton_schulz_factor(gram)
+        product = factor @ product
+    return (product @ blocks).flatten(0, 1)
+
+
+def _newton_schulz_factor(gram: Tensor) -> Tensor:
+    factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    factor.diagonal(dim1=1, dim2=2).add_(3.4445)
+    return factor
 
 
 class MuonDescent(Descent):
