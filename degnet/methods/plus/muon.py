@@ -22,7 +22,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
         return orthogonalised(matrix.T).T
     halved = len(matrix) > MOST_ROWS and len(matrix) % 2 == 0
     blocks = matrix.reshape(1 + halved, -1, matrix.shape[1])
-    blocks = blocks / (blocks.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    blocks = blocks.div(blocks.norm(dim=(1, 2), keepdim=True) + 1e-7)
     gram = blocks @ blocks.mT
     product = factor = _newton_schulz_factor(gram)
     for _ in range(3):

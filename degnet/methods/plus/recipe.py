@@ -41,7 +41,7 @@ def adapt(problem: Problem, settings: AdaptationSettings) -> Classifier:
 
 def _steps(problem: Problem, reading: Reading, settings: AdaptationSettings) -> int:
     steps = affordable_steps(EFFORTS[settings.effort].steps, problem.source.shape)
-    share = 0.3 + reading.push * (0.7 + 0.7 * reading.clutter)
+    share = 0.3 + reading.push * (0.7 + 0.5 * reading.clutter)
     return round(steps * share * (1 if problem.unlabeled is None else 2))
 
 
