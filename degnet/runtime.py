@@ -47,7 +47,7 @@ def hardware_name(device: torch.device) -> str:
 
 
 def is_eager() -> bool:
-    """Whether to run as plain PyTorch: no graphs, bfloat16, channels-last or fused Adam."""
+    """Whether to run as plain PyTorch: no graphs, bfloat16, channels-last or other shortcut."""
     return _eager.get() or os.environ.get(EAGER_SWITCH) == "1"
 
 

@@ -22,6 +22,7 @@ FEWEST_OF_A_CLASS = 4
 VISITS_AN_IMAGE_NEEDS = 60
 DETAIL_SIZE = 56
 FAINTEST_COLOUR = 0.005
+PHOTO_BRIGHTNESS, PHOTO_CONTRAST = 0.5, 0.22
 
 
 class Manner(NamedTuple):
@@ -43,6 +44,11 @@ LARGE = Manner(32, 2, warp_chance=1, detail_rate=0.05, skipped_layers=0.25, last
 
 def total_variation(images: Tensor) -> Tensor:
     return images.diff(dim=2).abs().mean() + images.diff(dim=3).abs().mean()
+
+
+def exposure_loss(images: Tensor) -> Tensor:
+    contrast, brightness = torch.std_mean(images, (1, 2, 3))
+    return ((brightness - PHOTO_BRIGHTNESS).square() + (contrast - PHOTO_CONTRAST).square()).mean()
 
 
 def statistics_loss(gaps: list[Tensor], manner: Manner) -> Tensor | float:
@@ -95,9 +101,12 @@ def generate(problem: Problem, settings: PlusSettings) -> LabelledImages:
         # Only the first images of a class are pulled to the shots: the rest keep its variety.
         pulled = features[:, : max(1, together // 4)]
         apart = similarity_loss(pulled, targets[labels], shots.counts[labels], largest=1.0)
+        # With no batch norm to hold them, large images would fade to black.
+        fading = manner is LARGE and not gaps
+        unusual = exposure_loss(images) if fading else statistics_loss(gaps, manner)
         return descend(
             F.cross_entropy(logits, rows // per_class, label_smoothing=0.1)
-            + settings.statistics * statistics_loss(gaps, manner)
+            + settings.statistics * unusual
             + settings.smoothness * total_variation(images)
             + settings.diversity * diversity_loss(features)
             # The log stands in for M, which is tiny when the source cannot tell shots apart.

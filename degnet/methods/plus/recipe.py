@@ -61,8 +61,8 @@ def _share_of_rate(model: Classifier, reading: Reading) -> float:
     """Adam moves each weight alike, so a larger network changes faster at the same rate."""
     weights = sum(each.numel() for each in model.parameters())
     share = (0.1 + 0.9 * reading.push) * min(1.0, sqrt(LENET_WEIGHTS / weights))
-    # Sketched photos hold on to what a faster rate would forget.
-    return 1.6 * share if reading.photos_to_drawings else share
+    # Sketched photos hold on to what a faster rate would forget, if batch norm gave them shape.
+    return 1.6 * share if reading.photos_to_drawings and model.batch_norms else share
 
 
 @torch.no_grad()
