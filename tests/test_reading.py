@@ -15,7 +15,7 @@ from degnet.methods.plus.generation import LARGE, SMALL, channels_in_use, statis
 from degnet.methods.plus.lessons import FEATURE_WEIGHT, Lessons
 from degnet.methods.plus.muon import orthogonalised
 from degnet.methods.plus.reading import Reading, measure_distance, read_domain
-from degnet.methods.plus.recipe import negate_input
+from degnet.methods.plus.recipe import _share_of_rate, negate_input
 from degnet.methods.plus.settings import AdaptationSettings
 from degnet.methods.plus.view import View
 from degnet.methods.symmetry import mirror_chances
@@ -217,6 +217,26 @@ def test_images_are_generated_in_colour_only_for_a_target_with_colour(size, tint
 def test_large_images_leave_out_the_statistics_of_the_first_layers(manner, total):
     assert statistics_loss(list(torch.tensor([1.0, 2, 4, 8])), manner) == total * 3 / 4
     assert statistics_loss([], manner) == 0
+
+
+@pytest.mark.parametrize(("statistics", "held"), [(10, True), (0, False)])
+def test_without_batch_norm_large_images_keep_a_usual_exposure(statistics, held):
+    layers = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(1, 2)
+    torch.nn.init.zeros_(layers[-1].weight)
+    source = degnet.wrap(torch.nn.Sequential(*layers), "ab", size=72, channels=1)
+    images = torch.zeros(2, 1, 72, 72, dtype=torch.uint8)
+    shots = degnet.LabelledImages(images, torch.arange(2), ("a", "b"))
+    settings = {"generator_steps": 40, "per_class": 4, "statistics": statistics}
+    drawn = to_float(degnet.generate(source, shots, settings=settings).images)
+    exposure = [drawn.mean().item(), drawn.std((1, 2, 3)).mean().item()]
+    assert (exposure == pytest.approx([0.5, 0.22], abs=0.04)) == held
+
+
+@pytest.mark.parametrize(("norm", "share"), [(torch.nn.BatchNorm1d, 1.6), (torch.nn.LayerNorm, 1)])
+def test_only_a_model_with_batch_norm_learns_faster_from_sketches(norm, share):
+    network = torch.nn.Sequential(torch.nn.Flatten(), norm(64), torch.nn.Linear(64, 3))
+    model = degnet.wrap(network, "abc", size=8, channels=1)
+    assert _share_of_rate(model, Reading(1, 0, 1, view=View(), **PHOTOS)) == pytest.approx(share)
 
 
 def test_freehand_bends_a_line_that_a_plain_warp_leaves():
