@@ -94,12 +94,12 @@ class Stock:
         self.place = torch.zeros(1, dtype=torch.long, device=device)
         self.tensors: list[Tensor] = []
 
-    def refill(self) -> None:
-        drawn = self.draw(self.depth)
+    def refill(self, steps_left: int) -> None:
+        drawn = self.draw(min(self.depth, steps_left))
         self.tensors = self.tensors or drawn
         # In place, since a recorded step keeps reading the same memory.
         for held, new in zip(self.tensors, drawn, strict=True):
-            held.copy_(new)
+            held[: len(new)] = new
         self.place.zero_()
 
     def take(self) -> list[Tensor]:
@@ -132,7 +132,7 @@ def train(
     with _side_stream(device):
         while done < steps:
             if stock and done % stock.depth == 0:
-                stock.refill()
+                stock.refill(steps - done)
             stocked = stock.depth - done % stock.depth if stock else steps
             if done == WARM_UP_STEPS and _can_record(device):
                 graph = _record(advance)

@@ -3,6 +3,8 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+import degnet
+from degnet import runtime
 from degnet.runtime import eagerly
 from degnet.zoo import convolution
 from degnet.zoo.convolution import shortcuts
@@ -77,6 +79,19 @@ def test_a_lenet_stage_takes_a_quarter_of_the_operations_unless_eager():
         usual = operations(layer, maps)
     assert usual == 2 * 128 * 8 * 8 * layer.weight.numel()
     assert operations(layer, maps) < usual / 4
+
+
+def test_a_classifier_reads_by_the_shortcuts(monkeypatch):
+    monkeypatch.setattr(runtime, "_has_native_bfloat16", lambda device: False)
+    network = nn.Sequential(
+        nn.Conv2d(3, 32, 1), nn.Conv2d(32, 64, 5), nn.Flatten(), nn.Linear(64 * 8 * 8, 2)
+    )
+    model, counts = degnet.wrap(network, "ab", size=12), []
+    for forward in (model, model.read):
+        with FlopCounterMode(display=False) as counter:
+            forward(torch.zeros(128, 3, 12, 12))
+        counts.append(counter.get_total_flops())
+    assert counts[1] < counts[0] / 3
 
 
 def test_a_first_use_in_inference_mode_does_not_stop_training():

@@ -44,7 +44,7 @@ def recorded_steps(replace_loop):
     def train(stage, step, steps, device, stock=None):
         if stock:
             stock.depth = loop.WARM_UP_STEPS + 2
-            stock.refill()
+            stock.refill(stock.depth)
         for _ in range(loop.WARM_UP_STEPS):
             step()
         for _ in range(2):
@@ -90,10 +90,15 @@ def test_recording_a_graph_neither_adds_nor_loses_steps(graphs_on_the_cpu):
     assert (count, seen) == (150, [0, 1, 2, 102, 150])
 
 
-@pytest.mark.parametrize("depth", [1, 2, 7, 128])
-def test_a_stock_gives_every_batch_once_from_the_same_memory(graphs_on_the_cpu, depth):
-    batches, taken, addresses = iter(torch.arange(256.0).split(depth)), [], set()
-    stock = loop.Stock(lambda steps: [next(batches).clone()], loop.PIXELS_IN_STOCK // depth, CPU)
+@pytest.mark.parametrize("depth", [1, 2, 7, 128, 256])
+def test_a_stock_draws_and_gives_every_batch_once_from_the_same_memory(graphs_on_the_cpu, depth):
+    drawn, taken, addresses = [], [], set()
+
+    def draw(steps):
+        drawn.extend(range(len(drawn), len(drawn) + steps))
+        return [torch.tensor(drawn[-steps:]).float()]
+
+    stock = loop.Stock(draw, loop.PIXELS_IN_STOCK // depth, CPU)
 
     def step():
         addresses.add(stock.tensors[0].data_ptr())
@@ -101,7 +106,8 @@ def test_a_stock_gives_every_batch_once_from_the_same_memory(graphs_on_the_cpu, 
         return taken[-1]
 
     degnet.train("Counting", step, 150, CPU, stock)
-    assert (taken, len(addresses)) == (list(range(150)), 1)
+    assert taken == drawn == list(range(150))
+    assert len(addresses) == 1
 
 
 @pytest.mark.parametrize("manner", [nullcontext, eagerly])

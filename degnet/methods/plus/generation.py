@@ -35,11 +35,17 @@ class Manner(NamedTuple):
     skipped_layers: float
     """The share of batch norm layers, from the first, whose statistics are left out."""
     last_layer_repeats: int
+    fades: bool
+    """Whether images fade to black when there is no batch norm to hold them."""
 
 
-SMALL = Manner(160, 1, warp_chance=0.5, detail_rate=0.03, skipped_layers=0, last_layer_repeats=1)
+SMALL = Manner(
+    160, 1, warp_chance=0.5, detail_rate=0.03, skipped_layers=0, last_layer_repeats=1, fades=False
+)
 # Whole objects, not textures, take many small steps and no regard for the finest statistics.
-LARGE = Manner(32, 2, warp_chance=1, detail_rate=0.05, skipped_layers=0.25, last_layer_repeats=0)
+LARGE = Manner(
+    32, 2, warp_chance=1, detail_rate=0.05, skipped_layers=0.25, last_layer_repeats=0, fades=True
+)
 
 
 def total_variation(images: Tensor) -> Tensor:
@@ -101,8 +107,7 @@ def generate(problem: Problem, settings: PlusSettings) -> LabelledImages:
         # Only the first images of a class are pulled to the shots: the rest keep its variety.
         pulled = features[:, : max(1, together // 4)]
         apart = similarity_loss(pulled, targets[labels], shots.counts[labels], largest=1.0)
-        # With no batch norm to hold them, large images would fade to black.
-        fading = manner is LARGE and not gaps
+        fading = manner.fades and not gaps
         unusual = exposure_loss(images) if fading else statistics_loss(gaps, manner)
         return descend(
             F.cross_entropy(logits, rows // per_class, label_smoothing=0.1)
