@@ -120,12 +120,13 @@ def test_orthogonalising_the_gram_matrix_equals_plain_newton_schulz(rows, blocks
     )
 
 
-def lessons_for(source, printed, shots_a_class, **reading):
+def lessons_for(source, printed, shots_a_class, batch=128, unlabeled=None, **reading):
     shots = printed.draw(shots_a_class)
     samplers = (Sampler(each.images, each.labels, CPU) for each in (shots, printed))
-    problem = degnet.Problem(source.copy_to(CPU), *samplers)
+    problem = degnet.Problem(source.copy_to(CPU), *samplers, unlabeled=unlabeled)
     far = Reading(1, 0, 1, torch.zeros(3), View(), source_clutter=0)
-    return Lessons(problem, problem.student(), replace(far, **reading), AdaptationSettings())
+    settings = AdaptationSettings(batch=batch)
+    return Lessons(problem, problem.student(), replace(far, **reading), settings)
 
 
 @pytest.mark.parametrize(("shots", "clutter", "count"), [(1, 0, 79), (4, 0, 39), (4, 1, 66)])
@@ -152,6 +153,22 @@ def test_sketches_cost_as_much_as_their_embeddings_have_turned(source, printed):
         for each in (None, present, -present)
     )
     assert (kept, reversed_) == pytest.approx((plain, plain + 2 * FEATURE_WEIGHT), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("batch", "unlabelled", "real", "sketched"),
+    [(128, False, 52, 76), (128, True, 52 + 64, 76), (2, False, 2, 2)],
+)
+def test_batch_norm_sees_sketches_apart(source, printed, batch, unlabelled, real, sketched):
+    lessons = lessons_for(
+        source, printed, 2, batch, printed.images if unlabelled else None, **PHOTOS
+    )
+    (images,), (targets,), (remembered,) = lessons.batches(1)
+    passes = []
+    lessons.model.register_forward_pre_hook(lambda _, inputs: passes.extend(inputs))
+    lessons.loss(images, targets, remembered, progress=torch.zeros(()))
+    assert [len(each) for each in passes[-2:]] == [real, sketched]
+    assert torch.equal(passes[-1], images[-sketched:])
 
 
 def sketches_of_a_box(source, printed, restyling=1, **reading):
@@ -185,12 +202,12 @@ def test_without_restyling_half_of_the_photos_are_negatives(source, printed):
     assert 0.25 < (shown.mean((1, 2, 3)) > 0.5).float().mean() < 0.75
 
 
-@pytest.mark.parametrize(("kept", "mean"), [(0, 7), (3, 4)])
-def test_batch_norm_keeps_its_statistics_as_so_many_batches(kept, mean):
+def test_batch_norm_is_measured_afresh_with_every_batch_alike():
     layers = torch.nn.BatchNorm2d(1), torch.nn.Flatten(), torch.nn.Linear(64, 2)
     model = degnet.wrap(torch.nn.Sequential(*layers), "ab", size=8, channels=1)
-    reestimate(model, lambda: torch.full((2, 1, 8, 8), 7.0), batches=4, kept=kept)
-    assert model.batch_norms[0].running_mean.item() == pytest.approx(mean)
+    levels = [1.0, 2.0, 4.0, 9.0]
+    reestimate(model, lambda: torch.full((2, 1, 8, 8), levels.pop()), batches=4)
+    assert model.batch_norms[0].running_mean.item() == pytest.approx(4)
 
 
 def test_colour_in_the_last_of_many_shots_counts():

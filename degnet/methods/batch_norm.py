@@ -55,18 +55,13 @@ def statistics_gaps(model: Classifier) -> Iterator[list[Tensor]]:
 
 
 @torch.no_grad()
-def reestimate(
-    model: Classifier, draw: Callable[[], Tensor], batches: int = 4, kept: int = 0
-) -> Classifier:
-    """Average the running statistics over some batches, and leave evaluation mode on.
-
-    The present statistics count as `kept` more batches.
-    """
+def reestimate(model: Classifier, draw: Callable[[], Tensor], batches: int = 4) -> Classifier:
+    """Average the running statistics over some batches, and leave evaluation mode on."""
     layers = model.eval().batch_norms
     momenta = [layer.momentum for layer in layers]
     for seen in range(batches if layers else 0):
         for layer in layers:
-            layer.train().momentum = 1 / (kept + seen + 1)
+            layer.train().momentum = 1 / (seen + 1)
         model(draw())
     for layer, momentum in zip(layers, momenta, strict=True):
         layer.eval().momentum = momentum

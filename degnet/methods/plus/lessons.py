@@ -38,13 +38,13 @@ class Lessons:
         if problem.generated:
             _, self.embeddings, logits = problem.source.read_all(problem.generated.images)
             self.beliefs = (logits / (1 + 0.5 * reading.push)).softmax(-1)
-            self.generated_count = int(_generated_share(problem, reading) * self.size)
+            self.generated_count = max(2, int(_generated_share(problem, reading) * self.size))
 
     def batches(self, steps: int) -> list[Tensor]:
         """For several steps, all that does not depend on the model: what `loss` takes."""
         parts = [self._shots(steps * max(2, self.size - self.generated_count))]
         embeddings = []
-        if self.problem.generated and self.generated_count:
+        if self.problem.generated:
             rows = self.problem.generated.balanced_rows(steps * self.generated_count)
             parts.append(self._generated(self.problem.generated, rows))
             if self.reading.photos_to_drawings:
@@ -59,15 +59,15 @@ class Lessons:
         self, images: Tensor, targets: Tensor, remembered: Tensor | None = None, *, progress: Tensor
     ) -> Tensor:
         """`remembered` holds the source model's embeddings of the last images, before sketching."""
-        taught = len(images)
         if self.problem.unlabeled is not None:
             more, guesses = self._guessed(self.size // 2, progress)
-            images, targets = torch.cat([images, more]), torch.cat([targets, guesses])
-        _, embeddings, logits = self.model.read(images)
-        loss = F.cross_entropy(logits, targets)
+            images, targets = torch.cat([more, images]), torch.cat([guesses, targets])
         if remembered is None:
-            return loss
-        kept = F.cosine_similarity(embeddings[taught - len(remembered) : taught], remembered)
+            return F.cross_entropy(self.model.read(images).logits, targets)
+        # In passes of their own, batch norm removes what tells sketched photos from real drawings.
+        real, sketched = map(self.model.read, images.tensor_split([-len(remembered)]))
+        loss = F.cross_entropy(torch.cat([real.logits, sketched.logits]), targets)
+        kept = F.cosine_similarity(sketched.embedding, remembered)
         return loss + FEATURE_WEIGHT * (1 - kept.mean())
 
     def of_target_domain(self) -> Tensor:

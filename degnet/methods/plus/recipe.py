@@ -34,8 +34,7 @@ def adapt(problem: Problem, settings: AdaptationSettings) -> Classifier:
         return descend(lessons.loss(*stock.take(), progress=descend.taken / steps))
 
     train("Adapting", step, steps, problem.device, stock)
-    # Weights that learned on batches full of photos go on needing some of their statistics.
-    reestimate(model, lessons.of_target_domain, kept=3 if reading.photos_to_drawings else 0)
+    reestimate(model, lessons.of_target_domain)
     return _blend(model, problem, reading)
 
 
