@@ -81,6 +81,19 @@ def test_a_lenet_stage_takes_a_quarter_of_the_operations_unless_eager():
     assert operations(layer, maps) < usual / 4
 
 
+@pytest.mark.parametrize(("channels", "side", "shortcut"), [(1, 28, True), (32, 12, False)])
+def test_in_bfloat16_only_one_channel_takes_a_shortcut(channels, side, shortcut):
+    torch.manual_seed(0)
+    layer, maps = nn.Conv2d(channels, 19, 5), torch.randn(45, channels, side, side)
+    with torch.autocast("cpu", torch.bfloat16), shortcuts(CPU):
+        ours = with_gradients(layer, maps)
+        assert bool(convolution._shortcut(maps, layer.weight, 0)) == shortcut
+    assert ours[0].dtype == torch.bfloat16
+    exact = with_gradients(layer.double(), maps.double())
+    for found, wanted in zip(ours[:3], exact[:3], strict=True):
+        assert (found - wanted).norm() < 0.02 * wanted.norm()
+
+
 def test_a_classifier_reads_by_the_shortcuts(monkeypatch):
     monkeypatch.setattr(runtime, "_has_native_bfloat16", lambda device: False)
     network = nn.Sequential(

@@ -24,7 +24,7 @@ def match_tones(images: Tensor, tones: Tensor) -> Tensor:
     """Histogram matching. Counting into levels finds each pixel's rank without a sort."""
     scores = standardised(images).flatten(2)
     dither = torch.rand(scores.shape[-1], device=scores.device)
-    levels = (TONE_LEVELS * (scores / 8 + 0.5) + dither).long().clamp(0, TONE_LEVELS - 1)
+    levels = (TONE_LEVELS * (scores / 8 + 0.5) + dither).clamp(0, TONE_LEVELS - 1).long()
     counts = scores.new_zeros(*scores.shape[:2], TONE_LEVELS)
     counts.scatter_add_(2, levels, scores.new_ones(()).expand_as(scores))
     ranks = (counts.cumsum(2) - counts / 2) * (tones.shape[-1] / scores.shape[-1])

@@ -63,7 +63,10 @@ def warp(images: Tensor, strength: float, elastic: float = 0.06, freehand: float
     scale, aspect = 0.25 * scale, (0.1 + 0.05 * freehand) * aspect
     matrices = affine(turn, scale + aspect, scale - aspect, shear, 0.14 * x, 0.14 * y)
     knots = images.new_empty(len(images), 2, 4, 4).normal_(0, elastic * strength)
-    field = F.interpolate(knots, images.shape[-2:], mode="bilinear", align_corners=True)
+    # Bilinear interpolation, as two products: `F.interpolate` is slow on so few channels.
+    corners = torch.eye(4, device=images.device)[None]
+    spread = F.interpolate(corners, images.shape[-1], mode="linear", align_corners=True)[0]
+    field = spread.T @ (knots @ spread)
     if freehand:
         field += _uneven_proportions(images, 0.25 * freehand)
     return transform(images, matrices, field)

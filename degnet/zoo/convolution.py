@@ -1,4 +1,4 @@
-"""Convolutions that a processor computes in float32, rearranged to take less work."""
+"""Convolutions on a processor, rearranged to take less work or to fill its vector lanes."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -21,8 +21,7 @@ FEWEST_OUTPUT_PIXELS = 1500
 
 def shortcuts(device: torch.device) -> AbstractContextManager[object]:
     """Within this context, `F.conv2d` takes a shortcut wherever one pays."""
-    in_float32 = device.type == "cpu" and not torch.is_autocast_enabled("cpu")
-    return _Shortcuts() if in_float32 and not is_eager() else nullcontext()
+    return _Shortcuts() if device.type == "cpu" and not is_eager() else nullcontext()
 
 
 class _Shortcuts(TorchFunctionMode):
@@ -48,7 +47,7 @@ def _convolve(
         return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
     layout = torch.channels_last if weight.stride(1) == 1 else torch.contiguous_format
     output = shortcut(input, weight, padding[0]).contiguous(memory_format=layout)
-    return output if bias is None else output + bias[:, None, None]
+    return output if bias is None else output + bias.to(output.dtype)[:, None, None]
 
 
 def _shortcut(
@@ -61,6 +60,8 @@ def _shortcut(
         return None
     if channels == 1 and maps.requires_grad:
         return _by_columns
+    if torch.is_autocast_enabled("cpu"):
+        return None
     busy = len(maps) * (points - kernel + 1) ** 2 >= FEWEST_OUTPUT_PIXELS
     return _toom_cook if busy and channels >= FEWEST_CHANNELS and points <= MOST_POINTS else None
 

@@ -36,20 +36,21 @@ class Generator(nn.Module):
         inputs = CODE_WIDTH + (0 if separate else classes)
         self.projection = nn.Parameter(0.02 * torch.randn(groups, inputs, self.side**2 * width))
 
-        def double(inputs: int, outputs: int) -> nn.Module:
-            return nn.ConvTranspose2d(inputs * groups, outputs * groups, 4, 2, 1, groups=groups)
+        def double(inputs: int, outputs: int, bias: bool) -> nn.Module:
+            widths = inputs * groups, outputs * groups
+            return nn.ConvTranspose2d(*widths, 4, 2, 1, groups=groups, bias=bias)
 
         def activate(width: int) -> list[nn.Module]:
             return [nn.BatchNorm2d(width * groups, track_running_stats=False), nn.LeakyReLU(0.2)]
 
         layers = activate(width)
         for _ in range(doublings):
-            layers += [double(width, 32), *activate(32)]
+            layers += [double(width, 32, bias=False), *activate(32)]
             width = 32
         if smooth:
             layers += [nn.Conv2d(width * groups, shape.channels * groups, 3, 1, 1, groups=groups)]
         else:
-            layers += [double(width, shape.channels)]
+            layers += [double(width, shape.channels, bias=True)]
         self.body = nn.Sequential(*layers)
         if not is_eager():
             self.body.to(memory_format=torch.channels_last)

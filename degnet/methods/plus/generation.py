@@ -93,6 +93,9 @@ def generate(problem: Problem, settings: PlusSettings) -> LabelledImages:
     def draw(rows: Tensor) -> Tensor:
         chosen = codes.index_select(0, rows), rows // per_class, details.index_select(0, rows)
         images: Tensor = generator(*chosen)
+        return images
+
+    def in_all_channels(images: Tensor) -> Tensor:
         return images.expand(-1, source.shape.channels, -1, -1)
 
     def step() -> Tensor:
@@ -102,7 +105,7 @@ def generate(problem: Problem, settings: PlusSettings) -> LabelledImages:
         images = draw(rows)
         shown = sometimes(manner.warp_chance, warp(images, 0.6), images)
         with statistics_gaps(source) as gaps:
-            features, _, logits = source.read(shown)
+            features, _, logits = source.read(in_all_channels(shown))
         features = features.unflatten(0, (-1, together))
         # Only the first images of a class are pulled to the shots: the rest keep its variety.
         pulled = features[:, : max(1, together // 4)]
@@ -124,4 +127,4 @@ def generate(problem: Problem, settings: PlusSettings) -> LabelledImages:
         order = shuffled(len(codes), device)
         parts = order.tensor_split(max(1, len(codes) // batch))
         images = torch.cat([to_uint8(draw(rows)) for rows in parts])
-    return problem.labelled(images[order.argsort()])
+    return problem.labelled(in_all_channels(images)[order.argsort()])
