@@ -12,8 +12,8 @@ RATES = {
     (9, 0): (128, 2048),
     (10, 0): (128, 4096),
 }
-# Per pair and feature: the forward pass, then three for the gradient of each input.
-PLAIN_INSTRUCTIONS = 2 + 2 * 3
+# Per pair and feature: the forward pass, then the gradient of each input.
+PLAIN_INSTRUCTIONS = 2 + 2 * 2
 WEIGHTED_INSTRUCTIONS = 4 + 2 * 3
 # The Gram matrix and the gradient, each as the three float16 products that match float32.
 HSIC_MULTIPLY_ADDS = 2 * 3

@@ -77,6 +77,22 @@ def test_ties_in_some_features(backend, weighted):
     assert_matches_formula(backend, "pairwise_l1", x, y, weighted=weighted)
 
 
+@both_tilings
+def test_plain_gradients_tell_a_float_from_its_neighbours(backend, large_tiles):
+    sizes = torch.tensor([1e-20, 1e-3, 0.5, 1, 1 + 2**-23, 2 - 2**-23, 3, 2.0**23, 1e20])
+    values = torch.cat([sizes, -sizes])
+    below, above = (values.nextafter(torch.tensor(end)) for end in (-torch.inf, torch.inf))
+    x = torch.stack([values, above, 0 * values, -0 * values]).requires_grad_()
+    y = torch.stack([below, values, above, 0 * values, -values]).requires_grad_()
+    assert_matches_formula(backend, "pairwise_l1", x, y, large_tiles=large_tiles)
+
+
+@both_distances
+def test_gradients_summed_in_several_blocks(backend, weighted):
+    x, y = rows(1, 2, 1), rows(1, 515, 1, grad=False)
+    assert_matches_formula(backend, "pairwise_l1", x, y, weighted=weighted, large_tiles=True)
+
+
 @both_distances
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_very_small_and_very_large_values(backend, weighted, scale):

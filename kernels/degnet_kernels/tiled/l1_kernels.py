@@ -11,7 +11,8 @@ import triton.language as tl
 
 from degnet_kernels.tiled.shared_kernels import TINY, divide, program_index, valid_count
 
-STEEP = tl.constexpr(2.0**100)
+LONGEST_SUM = tl.constexpr(256)
+"""Equal terms round alike, so the error of one running sum would grow with its length."""
 
 
 @triton.constexpr_function
@@ -35,6 +36,35 @@ def _tile(
 
 
 @triton.jit
+def _add_up(total: tl.tensor, terms: tl.tensor) -> tl.tensor:
+    """`total` + Σ `terms` along the first axis.
+
+    Added in turn, each product is one multiply-add. The tree of `tl.sum` costs half as much again.
+    """
+    if terms.shape[0] > 8:
+        total += tl.sum(terms, 0)
+    else:
+        # Triton cannot index registers, but a masked sum of integers compiles to nothing.
+        bits = terms.to(tl.int32, bitcast=True)
+        for turn in tl.static_range(terms.shape[0]):
+            chosen = tl.arange(0, terms.shape[0])[:, None, None, None] == turn
+            total += tl.sum(tl.where(chosen, bits, 0), 0).to(tl.float32, bitcast=True)
+    return total
+
+
+@triton.jit
+def _threshold(values: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The line that is exactly ½ at each value, and outside (0, 1) at every other float.
+
+    It rises away from zero. Clamped, it is a three-way comparison in one instruction.
+    """
+    # A power of two takes each size into (2²², 2²³], where floats are ½ apart. Zeros get 2¹⁰⁰.
+    exponents = tl.maximum((tl.abs(values).to(tl.int32, bitcast=True) - 1) >> 23, 49)
+    steepness = ((2 * 127 + 22 - exponents) << 23).to(tl.float32, bitcast=True)
+    return tl.where(values < 0, -steepness, steepness), 0.5 - tl.abs(values) * steepness
+
+
+@triton.jit
 def _distance_tile(
     x: tl.tensor, y: tl.tensor, rows: tl.tensor, columns: tl.tensor,
     n: tl.tensor, m: tl.tensor, width: tl.tensor,
@@ -51,8 +81,8 @@ def _distance_tile(
         size = tl.abs(left.to(tl.float32)[:, None, :, None] - right.to(tl.float32)[:, :, None, :])
         if WEIGHTED:
             square = size * size
-            squares += tl.sum(square, 0)
-            total += tl.sum(square * size, 0)
+            squares = _add_up(squares, square)
+            total = _add_up(total, square * size)
         else:
             total += tl.sum(size, 0)
     inverse_norm = tl.rsqrt(tl.maximum(squares, TINY))
@@ -77,30 +107,39 @@ def _slope_tile(
     offsets, inside = _tile(rows, features, n, width, width)
     left = tl.load(own + offsets, inside, 0.0).to(tl.float32)
     total = tl.zeros_like(left)
+    rise, intercept = _threshold(left)
+    weights = tl.zeros((1, left.shape[1], left.shape[2]), tl.float32)
     i, k = rows[None, :], features[None, :, :]
     for first in tl.range(start, stop, STEP, num_stages=_stages(rows.shape[0])):
         j = (first + tl.arange(0, STEP).to(tl.int64))[:, None]
         right = tl.load(
             other + j[:, :, None] * width + k, (j[:, :, None] < stop) & (k < width), 0.0
         )
-        delta = left[None, :, :, :] - right.to(tl.float32)[:, :, None, :]
+        right = right.to(tl.float32)[:, :, None, :]
         pairs = (i < n) & (j < stop)
         if grad is None:
             weight = pairs.to(tl.float32)
         else:
             weight = tl.load(grad + i * grad_own_stride + j * grad_other_stride, pairs, 0.0)
         if distances is None:
-            # One saturating multiply-add, where comparisons would take four slower instructions.
-            half_sign = tl.clamp(delta * STEEP + 0.5, 0.0, 1.0) - 0.5
-            total += tl.sum(half_sign * (2 * weight)[:, None, :, None], 0)
+            beyond = tl.clamp(right * rise[None, :, :, :] + intercept[None, :, :, :], 0.0, 1.0)
+            # Both sums have the tile's lanes: they then round alike, and ties cancel exactly.
+            weight = tl.broadcast_to(
+                weight[:, None, :, None], STEP, 1, left.shape[1], left.shape[2]
+            )
+            total = _add_up(total, beyond * weight)
+            weights = _add_up(weights, weight)
         else:
             # The slope is δ (3|δ| − distance / ‖δ‖) / ‖δ‖.
             pair = i * own_stride + j * other_stride
             inverse_norm = tl.load(inverse_norms + pair, pairs, 0.0)
             weight *= inverse_norm
             linear = tl.load(distances + pair, pairs, 0.0) * inverse_norm * weight
+            delta = left[None, :, :, :] - right
             factor = tl.abs(delta) * (3 * weight)[:, None, :, None] - linear[:, None, :, None]
-            total += tl.sum(delta * factor, 0)
+            total = _add_up(total, delta * factor)
+    if distances is None:  # sign δ = sign(left) · (1 − 2 beyond)
+        total = tl.where(left < 0, -1.0, 1.0) * (weights - 2 * total)
     return total
 
 
@@ -143,12 +182,15 @@ def _pairwise_side(
     if distances is not None:
         distances += entry * n * m
         inverse_norms += entry * n * m
-    slopes = _slope_tile(
-        own + entry * n * width, other + entry * m * width, rows, features,
-        n, width, part * span, tl.minimum(part * span + span, m),
-        grad + entry * grad_entry_stride, grad_own_stride, grad_other_stride,
-        distances, inverse_norms, own_stride, other_stride, STEP,
-    )  # fmt: skip
+    slopes = tl.zeros((GROUPS, ROWS, LANES), tl.float32)
+    stop = tl.minimum(part * span + span, m)
+    for first in range(part * span, stop, LONGEST_SUM):
+        slopes += _slope_tile(
+            own + entry * n * width, other + entry * m * width, rows, features,
+            n, width, first, tl.minimum(first + LONGEST_SUM, stop),
+            grad + entry * grad_entry_stride, grad_own_stride, grad_other_stride,
+            distances, inverse_norms, own_stride, other_stride, STEP,
+        )  # fmt: skip
     offsets, inside = _tile(rows, features, n, width, width)
     tl.store(out + slab * n * width + offsets, slopes, inside)
 
