@@ -43,6 +43,12 @@ def hsic(
     return value, dx, dy
 
 
+def _expm1(exponents: Tensor) -> Tensor:
+    """eˣ − 1 for x ≤ 0, by tanh: as exact as `Tensor.expm1`, which is slow on a processor."""
+    half = exponents.mul(0.5).tanh_()
+    return half.div_(torch.rsub(half, 0.5, alpha=0.5))
+
+
 class _Gram:
     """The Gaussian Gram matrix of one input, held as the points z with K = exp(−‖zᵢ − zⱼ‖²)."""
 
@@ -75,7 +81,7 @@ class _Gram:
 
     def centre_rows(self, entries: slice, rows: slice) -> Tensor:
         """A band of KH; records the row means of K − 1, which keeps its digits when K ≈ 1."""
-        band = self.valid_columns(self.exponents(entries, rows).expm1_(), entries)
+        band = self.valid_columns(_expm1(self.exponents(entries, rows)), entries)
         means = band.sum(-1, keepdim=True) / self.count[entries]
         self.row_means[entries, rows] = means
         return self.valid_columns(band.sub_(means), entries)
@@ -92,7 +98,7 @@ class _Gram:
         dz = self.z.new_empty(self.z.shape)
         for entries, rows in bands:
             exponents = self.exponents(entries, rows)
-            pull = (exponents if other is self else other.exponents(entries, rows)).expm1()
+            pull = _expm1(exponents if other is self else other.exponents(entries, rows))
             pull.sub_(other.row_means[entries, rows]).sub_(offsets[entries].mT)
             pull = self.valid_columns(pull.mul_(exponents.exp_()), entries)
             pull.diagonal(rows.start, 1, 2).zero_()  # large, and would only cancel itself
