@@ -101,7 +101,7 @@ def test_matching_tones_takes_the_histogram_and_keeps_the_order():
 @pytest.mark.parametrize("shape", [(20, 60), (60, 20)])
 def test_orthogonalising_evens_out_singular_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    values = torch.linalg.svdvals(orthogonalised(matrix).float())
+    values = torch.linalg.svdvals(*orthogonalised(matrix))
     assert 0.6 < values.min() < values.max() < 1.3
 
 
@@ -116,8 +116,15 @@ def test_orthogonalising_the_gram_matrix_equals_plain_newton_schulz(rows, blocks
             values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
         expected.append(left * values @ right)
     torch.testing.assert_close(
-        orthogonalised(matrix), torch.cat(expected).float(), atol=1e-3, rtol=0
+        *orthogonalised(matrix), torch.cat(expected).float(), atol=1e-3, rtol=0
     )
+
+
+def test_matrices_orthogonalised_together_come_out_as_they_do_alone():
+    torch.manual_seed(0)
+    matrices = [torch.randn(shape) for shape in [(64, 800), (256, 300), (90, 33), (40, 40)]]
+    alone = [next(orthogonalised(matrix)) for matrix in matrices]
+    torch.testing.assert_close(list(orthogonalised(*matrices)), alone, atol=1e-4, rtol=0)
 
 
 def lessons_for(source, printed, shots_a_class, batch=128, unlabeled=None, **reading):
