@@ -40,18 +40,23 @@ def watching(model: Classifier, measure: Callable[[Any, Tensor], None]) -> Itera
 
 @contextmanager
 def statistics_gaps(model: Classifier) -> Iterator[list[Tensor]]:
-    """Collects, layer by layer, how far a batch is from the data that the model learned on."""
+    """On leaving, holds how far a batch was from the model's training data, layer by layer."""
     gaps: list[Tensor] = []
+    layers: list[tuple[Tensor, ...]] = []
 
     def measure(layer: Any, maps: Tensor) -> None:
         mean, variance = _Moments.apply(maps)
-        usual = layer.running_var + layer.eps
-        shift = (mean - layer.running_mean).square() / usual
-        stretch = (((variance + layer.eps) / usual).sqrt() - 1).square()
-        gaps.append((shift + stretch).mean())
+        usual = layer.running_mean, layer.running_var + layer.eps
+        layers.append((mean, variance + layer.eps, *usual))
 
     with watching(model, measure):
         yield gaps
+    if layers:
+        # All channels at once: a GPU pays by the operation.
+        mean, variance, usual_mean, usual_variance = map(torch.cat, zip(*layers, strict=True))
+        shift = (mean - usual_mean).square() / usual_variance
+        stretch = ((variance / usual_variance).sqrt() - 1).square()
+        gaps += map(torch.mean, (shift + stretch).split([len(each[0]) for each in layers]))
 
 
 @torch.no_grad()
