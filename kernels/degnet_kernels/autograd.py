@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from degnet_kernels import chunked, gradients, ops
+from degnet_kernels.chunked.l1 import CDIST_WIDTH
 from degnet_kernels.dispatch import backend
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-TINY_WORK = 1 << 19
+TINY_WORK = 1 << 19  # below this, any Python in the backward pass costs more than the arithmetic
+CDIST_ROWS = 384  # over more rows, the gradient of `cdist` is slower than ours
 
 
 def hsic(x: Tensor, y: Tensor | None, lengths: Tensor | None, bandwidth: float | None) -> Tensor:
@@ -29,7 +31,7 @@ def pairwise_l1(x: Tensor, y: Tensor, weighted: bool) -> Tensor:
     distances: Tensor
     if _traced(x):
         distances = ops.pairwise_l1(x, y, weighted, weighted and need_gradient)[0]
-    elif not weighted and _tiny_on_cpu(x, y):
+    elif not weighted and _suits_cdist(x, y):
         distances = torch.cdist(x, y, p=1)
     elif need_gradient:
         distances = PairwiseL1.apply(x, y, weighted)
@@ -55,10 +57,13 @@ def _needs_gradient(x: Tensor | None) -> bool:
     return x is not None and x.requires_grad and torch.is_grad_enabled()
 
 
-def _tiny_on_cpu(x: Tensor, y: Tensor) -> bool:
-    """Here any Python in the backward pass costs more than the arithmetic."""
-    tiny = x.is_cpu and x.numel() * y.shape[1] <= TINY_WORK
-    return tiny and x.dtype == y.dtype == torch.float32 and backend(x, y) is chunked
+def _suits_cdist(x: Tensor, y: Tensor) -> bool:
+    if not (x.is_cpu and x.dtype is y.dtype is torch.float32):
+        return False
+    (batch, n, width), m = x.shape, y.shape[1]
+    tiny = batch * n * m * width <= TINY_WORK
+    few_narrow_rows = width < CDIST_WIDTH and max(n, m) <= CDIST_ROWS
+    return (tiny or few_narrow_rows) and backend(x, y) is chunked
 
 
 def _traced(x: Tensor) -> bool:

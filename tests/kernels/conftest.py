@@ -62,3 +62,4 @@ def seeded():
 def without_the_shortcut_to_cdist(monkeypatch):
     """Test shapes are tiny, and should still run our own code."""
     monkeypatch.setattr("degnet_kernels.autograd.TINY_WORK", 0)
+    monkeypatch.setattr("degnet_kernels.autograd.CDIST_ROWS", 0)

@@ -148,7 +148,8 @@ print(kernels.backend_name(x), bool(x.grad.any()), "torch._dynamo" in sys.module
     assert output.split() == ["torch", "True", "False"]
 
 
-def test_the_shortcut_for_tiny_inputs_changes_no_result(monkeypatch):
+@pytest.mark.parametrize("limit", ["TINY_WORK", "CDIST_ROWS"])
+def test_the_shortcut_for_small_inputs_changes_no_result(monkeypatch, limit):
     x = rows(4, 3)
     y = torch.cat([x[:1].detach(), torch.ones(2, 3, device=x.device)]).requires_grad_()
 
@@ -157,5 +158,5 @@ def test_the_shortcut_for_tiny_inputs_changes_no_result(monkeypatch):
         return distances, *torch.autograd.grad(distances.square().sum() + distances.sum(), (x, y))
 
     ours = results()
-    monkeypatch.setattr("degnet_kernels.autograd.TINY_WORK", 1000)
+    monkeypatch.setattr(f"degnet_kernels.autograd.{limit}", 1000)
     torch.testing.assert_close(results(), ours)

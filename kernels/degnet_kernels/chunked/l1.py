@@ -7,10 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from degnet_kernels.chunked.rows import chunks, valid_rows, without_padding
+from degnet_kernels.chunked.rows import chunk_elements, chunks, valid_rows, without_padding
 from degnet_kernels.conventions import TINY, result_dtype
 
 MAX_COLUMNS = 256
+FEWEST_ROWS = 16  # each chunk adds to the gradient of all its columns, which few rows do not repay
 CDIST_WIDTH = 128  # on narrower rows the one pass of `cdist` beats three vectorised ones
 
 
@@ -106,7 +107,9 @@ class _Chunk(NamedTuple):
 
 def _differences(x: Tensor, y: Tensor, with_spare: bool) -> Iterator[_Chunk]:
     m, width = y.shape[1:]
-    column_count = min(m, MAX_COLUMNS)
+    per_pair = width * (1 + with_spare)
+    fitting = chunk_elements(x) // (min(x.shape[1], FEWEST_ROWS) * per_pair)
+    column_count = min(m, MAX_COLUMNS, max(1, fitting))
     # Torch vectorises along the last axis, so narrow rows give that place to the columns.
     if width >= min(column_count, 64):
         feature_axis, column_axis, left, right = 3, 2, x[:, :, None], y[:, None]
@@ -114,7 +117,7 @@ def _differences(x: Tensor, y: Tensor, with_spare: bool) -> Iterator[_Chunk]:
         feature_axis, column_axis, left, right = 2, 3, x[..., None], y.mT.contiguous()[:, None]
     # One allocation serves every chunk: fresh memory would cost more than the arithmetic.
     workspace = None
-    for entries, rows in chunks(x, column_count * width * (1 + with_spare)):
+    for entries, rows in chunks(x, column_count * per_pair):
         these = left[entries, rows]
         for start in range(0, m, column_count):
             those = right[entries].narrow(column_axis, start, min(column_count, m - start))

@@ -10,13 +10,14 @@ CORE_CHUNK_ELEMENTS = 300_000
 ACCELERATOR_CHUNK_ELEMENTS = 2**23
 
 
+def chunk_elements(x: Tensor) -> int:
+    return CORE_CHUNK_ELEMENTS * torch.get_num_threads() if x.is_cpu else ACCELERATOR_CHUNK_ELEMENTS
+
+
 def chunks(x: Tensor, elements_per_row: int, min_rows: int = 1) -> Iterator[tuple[slice, slice]]:
     """Cover the first two axes of `x` with (entries, rows) slices of bounded size."""
     batch, n = x.shape[:2]
-    budget = (
-        CORE_CHUNK_ELEMENTS * torch.get_num_threads() if x.is_cpu else ACCELERATOR_CHUNK_ELEMENTS
-    )
-    rows = max(min_rows, budget // elements_per_row)
+    rows = max(min_rows, chunk_elements(x) // elements_per_row)
     entries = max(1, rows // n)
     for entry in range(0, batch, entries):
         for row in range(0, n, rows):
