@@ -17,12 +17,16 @@ class Task:
     test: LabelledImages | None = None
 
 
+def are_apart(target: LabelledImages, test: LabelledImages) -> bool:
+    return test.fingerprint != target.fingerprint
+
+
 def split(
     target: LabelledImages, test: LabelledImages | None, shots: int, seed: int
 ) -> tuple[LabelledImages, LabelledImages]:
     """The shots, and the images to score on: without a test set of its own, all that are left."""
     drawn = target.drawn(shots, seed)
-    if test is not None and test.fingerprint != target.fingerprint:
+    if test is not None and are_apart(target, test):
         return target.take(drawn), test
     if drawn.all():
         raise DegnetError(

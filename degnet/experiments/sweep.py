@@ -12,7 +12,7 @@ import torch
 from degnet.data.images import LabelledImages, digest
 from degnet.data.load import load_pictures
 from degnet.data.pixels import Pictures, Shape, stack
-from degnet.data.tasks import Task, load_task, split
+from degnet.data.tasks import Task, are_apart, load_task, split
 from degnet.experiments.records import Plan, record_path, shelve_others, write_record
 from degnet.experiments.suite import Suite, TaskEntry
 from degnet.experiments.trial import Trial, run_trials
@@ -136,7 +136,7 @@ def _sources(jobs: list[_Job], folder: Path, pool: Pool) -> dict[Path, Classifie
 def _trials(
     jobs: list[_Job], sources: dict[Path, Classifier | Exception], folder: Path, tally: Tally
 ) -> list[Trial]:
-    decoded = cache(LabelledImages.decoded)
+    decoded, draw = cache(LabelledImages.decoded), cache(LabelledImages.drawn)
     extras: dict[str, torch.Tensor] = {}
     trials = []
     for job in jobs:
@@ -147,6 +147,11 @@ def _trials(
         if job.unlabeled is not None and plan.task not in extras:
             extras[plan.task] = stack(job.unlabeled, source.shape)
         extra = extras.get(plan.task) if find_method(plan.recipe).takes_unlabeled else None
-        target, test = decoded(job.task.target, source.shape), job.task.test
-        trials.append(Trial(plan, source, target, test and decoded(test, source.shape), extra))
+        # A trial travels to its worker, so it takes only the shots of the target's many images.
+        target, test = job.task.target, job.task.test
+        drawn = draw(target, plan.shots, plan.seed)
+        shots = decoded(target, source.shape).take(drawn)
+        scored = test if test is not None and are_apart(target, test) else target
+        test = decoded(scored, source.shape)
+        trials.append(Trial(plan, source, shots, drawn, test, scored is target, extra))
     return trials

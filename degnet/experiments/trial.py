@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from degnet.data.images import LabelledImages
-from degnet.data.tasks import split
 from degnet.errors import DegnetError
 from degnet.experiments.records import Plan, Record
 from degnet.experiments.workers import attempt
@@ -26,17 +25,20 @@ from degnet.zoo.classifier import Classifier
 class Trial:
     plan: Plan
     source: Classifier
-    target: LabelledImages
-    test: LabelledImages | None
+    shots: LabelledImages
+    drawn: Tensor
+    """Marks the shots among the target's images."""
+    test: LabelledImages
+    test_holds_shots: bool
     unlabeled: Tensor | None
 
     def run(self, device: torch.device) -> Record:
-        shots, test = split(self.target, self.test, self.plan.shots, self.plan.seed)
-        rows = self.target.drawn(self.plan.shots, self.plan.seed).nonzero()[:, 0].tolist()
+        test = self.test.take(~self.drawn) if self.test_holds_shots else self.test
+        rows = self.drawn.nonzero()[:, 0].tolist()
         start = time.perf_counter()
         adapted = adapt(
             self.source,
-            shots,
+            self.shots,
             self.plan.recipe,
             unlabeled=self.unlabeled,
             settings=self.plan.settings,
