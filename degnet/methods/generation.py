@@ -40,7 +40,7 @@ class GenerationSettings:
 
 
 class Generation:
-    """A generator in training. `pool` holds its latest images as uint8, class by class."""
+    """A generator in training."""
 
     def __init__(self, problem: Problem, settings: GenerationSettings) -> None:
         self.problem, self.settings = problem, settings
@@ -57,7 +57,7 @@ class Generation:
         )
         classes = torch.arange(problem.classes, device=problem.device)
         self.labels = classes.repeat_interleave(settings.per_class)
-        self.pool = shots.images.new_zeros(len(self.labels), *shots.images.shape[1:])
+        self.latest = torch.zeros(len(self.labels), *shots.images.shape[1:], device=problem.device)
         if settings.compare == "features":
             targets = source.read_all(shots.images).features
             self.largest: Tensor | float = largest_distance(targets)
@@ -66,11 +66,16 @@ class Generation:
             self.largest = sqrt(targets.shape[1])
         self.targets = targets[shots.table]
 
+    @property
+    def pool(self) -> Tensor:
+        """Its latest images as uint8, class by class."""
+        return to_uint8(self.latest)
+
     def draw(self) -> Tensor:
         """Images from fresh noise, which replace the pool."""
         noise = torch.randn(len(self.labels), CODE_WIDTH, device=self.labels.device)
         images: Tensor = self.generator(noise, self.labels)
-        self.pool.copy_(to_uint8(images))
+        self.latest.copy_(images.detach())
         return images
 
     def step(self, diverse: bool = True) -> Tensor:
