@@ -12,7 +12,15 @@ degnet profile kernels --shape hsic:1,100000,128 --peers degnet | tee "$out/memo
 
 degnet pretrain mnist --no-augment --out "$out/mnist.safetensors" --force
 for method in degnet tohan degnet-plus; do
-    degnet profile stages "$out/mnist.safetensors" usps --method "$method" --together 24 \
-        --trace "$out/$method-trace.json" --force | tee "$out/$method.txt"
+    for layers in 0 1; do
+        name="$out/$method-layers$layers"
+        DEGNET_LAYER_KERNELS=$layers degnet profile stages "$out/mnist.safetensors" usps \
+            --method "$method" --together 24 --trace "$name.json" --force | tee "$name.txt"
+    done
 done
 time degnet bench digits --methods degnet --together 24 --out "$out/digits"
+
+for suite in digits ablation augmentation generated-data objects; do
+    degnet bench "$suite" --seeds 3 --together 8 --out "$out/tables"
+done
+degnet report "$out/tables"

@@ -9,13 +9,15 @@ from torch.optim.adam import adam
 
 from degnet.errors import DegnetError
 from degnet.progress import report
-from degnet.runtime import EAGER_SWITCH, is_eager
+from degnet.runtime import EAGER_SWITCH, is_eager, uses_layer_kernels
 from degnet.together import giving_way
 
 WARM_UP_STEPS = 2
 REPLAYS_BETWEEN_CHECKS = 100
 PIXELS_IN_STOCK = 1 << 23
 PIXELS_IN_CACHE = 1 << 20
+EPSILON = 1e-8
+MOST_ADAM_TENSORS = 32
 
 
 class Descent:
@@ -60,13 +62,23 @@ class Descent:
         # The class torch.optim.Adam would import the compiler, which takes over a second.
         for group, rate in zip(self.groups, self.rates, strict=True):
             used = {each: each.grad for each in group if each.grad is not None}
+            weights, grads = list(used), list(used.values())
+            means, squares, counts = (
+                [state[each] for each in used] for state in (self.means, self.squares, self.counts)
+            )
+            if self._suits_our_kernel(weights):
+                from degnet_kernels import layers
+
+                rates = [rate] * len(used)
+                layers.adam(weights, grads, means, squares, counts, rates, self.betas, EPSILON)
+                continue
             adam(
-                params=list(used),
-                grads=list(used.values()),
-                exp_avgs=[self.means[each] for each in used],
-                exp_avg_sqs=[self.squares[each] for each in used],
+                params=weights,
+                grads=grads,
+                exp_avgs=means,
+                exp_avg_sqs=squares,
                 max_exp_avg_sqs=[],
-                state_steps=[self.counts[each] for each in used],
+                state_steps=counts,
                 fused=None if is_eager() else True,
                 capturable=rate.is_cuda,
                 amsgrad=False,
@@ -74,9 +86,18 @@ class Descent:
                 beta2=self.betas[1],
                 lr=rate,
                 weight_decay=0,
-                eps=1e-8,
+                eps=EPSILON,
                 maximize=False,
             )
+
+    def _suits_our_kernel(self, weights: list[Tensor]) -> bool:
+        """It is compiled for each number of tensors, and pays only for a small network."""
+        if not (uses_layer_kernels(self.taken.device) and 0 < len(weights) <= MOST_ADAM_TENSORS):
+            return False
+        return all(
+            each.dtype == torch.float32 and each.stride() == self.means[each].stride()
+            for each in weights
+        )
 
 
 class Stock:

@@ -11,10 +11,12 @@ from functools import cache
 import torch
 
 from degnet.errors import DegnetError
+from degnet_kernels import backend_name
 
 Device = str | torch.device | None
 
 EAGER_SWITCH = "DEGNET_EAGER"
+LAYERS_SWITCH = "DEGNET_LAYER_KERNELS"
 
 _eager = ContextVar("eager", default=False)
 
@@ -58,6 +60,21 @@ def eagerly() -> Iterator[None]:
         yield
     finally:
         _eager.reset(token)
+
+
+def uses_layer_kernels(device: torch.device) -> bool:
+    """Only on request: compiling them takes longer than many runs."""
+    wanted = os.environ.get(LAYERS_SWITCH) == "1" and device.type == "cuda" and not is_eager()
+    return wanted and backend_name(torch.empty(0, device=device)) == "triton"
+
+
+def small_layers(device: torch.device) -> AbstractContextManager[object]:
+    """Within this context, the layer kernels take over what suits them, if they are in use."""
+    if not uses_layer_kernels(device):
+        return nullcontext()
+    from degnet_kernels.layers import SmallLayers
+
+    return SmallLayers()
 
 
 @cache

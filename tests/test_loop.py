@@ -14,7 +14,7 @@ from degnet import loop
 from degnet.methods.plus.reading import Reading
 from degnet.methods.registry import METHODS
 from degnet.profiling.stages import chrome_trace
-from degnet.runtime import eagerly
+from degnet.runtime import LAYERS_SWITCH, eagerly
 from degnet.together import run_together
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -158,8 +158,12 @@ def test_runs_together_equal_runs_alone(source, shots, brief, same_weights):
 
 
 @needs_gpu
+@pytest.mark.parametrize("layer_kernels", ["0", "1"])
 @pytest.mark.parametrize("method", METHODS)
-def test_methods_learn_from_graphs_alone_and_together(source, shots, brief, method):
+def test_methods_learn_from_graphs_alone_and_together(
+    source, shots, brief, monkeypatch, method, layer_kernels
+):
+    monkeypatch.setenv(LAYERS_SWITCH, layer_kernels)
     settings = brief(method) | ({} if method == "wa" else {"steps": 40})
     run = partial(degnet.adapt, source, shots, method, settings=settings, device="cuda")
     before = degnet.evaluate(source, shots).accuracy

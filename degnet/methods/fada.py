@@ -14,6 +14,7 @@ from degnet.methods.batch_norm import reestimate
 from degnet.methods.budget import affordable
 from degnet.methods.losses import confusion_loss, confusion_weight, discriminator_loss
 from degnet.methods.method import Problem
+from degnet.runtime import small_layers
 from degnet.settings import Count, Weight, Whole
 from degnet.zoo.classifier import Classifier
 from degnet.zoo.discriminator import group_discriminator
@@ -63,6 +64,11 @@ def fada(
     improve_model = Descent((model.parameters(), settings.rate))
     pairs = affordable(5 * settings.pairs, model.shape) // 5
 
+    def judge(joined: Tensor) -> Tensor:
+        with small_layers(device):
+            group_logits: Tensor = discriminator(joined)
+        return group_logits
+
     def read_pairs() -> tuple[Tensor, Tensor]:
         """The joined pairs, and the cross-entropy of the shots among them."""
         generated_rows, shot_rows = draw_pairs(generated, shots, pairs)
@@ -76,20 +82,20 @@ def fada(
     def discriminator_step() -> Tensor:
         with torch.no_grad():
             joined, _ = read_pairs()
-        return improve_discriminator(discriminator_loss(discriminator(joined)))
+        return improve_discriminator(discriminator_loss(judge(joined)))
 
     def adaptation_step() -> Tensor:
         refresh()
         joined, loss = read_pairs()
         gamma = settings.confusion * confusion_weight(improve_model.taken / settings.steps)
-        loss = loss + gamma * confusion_loss(discriminator(joined))
+        loss = loss + gamma * confusion_loss(judge(joined))
         if settings.supervised_generated:
             rows = generated.table[:, : settings.supervised_generated].flatten()
             loss = loss + F.cross_entropy(
                 model.read(generated[rows]).logits, generated.labels[rows]
             )
         loss = improve_model(loss)
-        return loss + improve_discriminator(discriminator_loss(discriminator(joined.detach())))
+        return loss + improve_discriminator(discriminator_loss(judge(joined.detach())))
 
     train("Training the discriminator", discriminator_step, settings.discriminator_steps, device)
     train("Adapting", adaptation_step, settings.steps, device)

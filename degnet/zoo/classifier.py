@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from degnet.data.pixels import PIXELS_PER_BATCH, Shape, to_float, to_uint8
 from degnet.errors import DegnetError, listed
 from degnet.files import StrPath, existing, write_files
-from degnet.runtime import is_eager, mixed_precision
+from degnet.runtime import is_eager, mixed_precision, small_layers
 from degnet.zoo import model_file
 from degnet.zoo.architectures import find_architecture
 from degnet.zoo.card import CUSTOM, Card
@@ -79,7 +79,8 @@ class Classifier(nn.Module):
     def read(self, images: Tensor) -> Readout:
         """The pass that training uses: three depths at once, in mixed precision."""
         seen: dict[str, Tensor] = {}
-        with ExitStack() as hooks, mixed_precision(images.device), shortcuts(images.device):
+        device = images.device
+        with ExitStack() as hooks, mixed_precision(device), shortcuts(device), small_layers(device):
             hooks.enter_context(
                 self.head.register_forward_pre_hook(lambda _, x: seen.update(embedding=x[0]))
             )

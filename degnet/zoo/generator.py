@@ -8,9 +8,26 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from degnet.data.pixels import Shape
-from degnet.runtime import is_eager, mixed_precision
+from degnet.runtime import is_eager, mixed_precision, small_layers, uses_layer_kernels
 
 CODE_WIDTH = 100
+LEAK = 0.2
+
+
+class Activation(nn.BatchNorm2d):
+    """Batch norm by the batch's own statistics, then a leaky ReLU."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, track_running_stats=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if uses_layer_kernels(input.device):
+            from degnet_kernels import layers
+
+            return layers.batch_norm(
+                input, None, None, self.weight, self.bias, True, 0, self.eps, LEAK
+            )
+        return F.leaky_relu(super().forward(input), LEAK)
 
 
 class Generator(nn.Module):
@@ -40,12 +57,9 @@ class Generator(nn.Module):
             widths = inputs * groups, outputs * groups
             return nn.ConvTranspose2d(*widths, 4, 2, 1, groups=groups, bias=bias)
 
-        def activate(width: int) -> list[nn.Module]:
-            return [nn.BatchNorm2d(width * groups, track_running_stats=False), nn.LeakyReLU(0.2)]
-
-        layers = activate(width)
+        layers: list[nn.Module] = [Activation(width * groups)]
         for _ in range(doublings):
-            layers += [double(width, 32, bias=False), *activate(32)]
+            layers += [double(width, 32, bias=False), Activation(32 * groups)]
             width = 32
         if smooth:
             layers += [nn.Conv2d(width * groups, shape.channels * groups, 3, 1, 1, groups=groups)]
@@ -63,7 +77,7 @@ class Generator(nn.Module):
         if self.groups == 1:
             one_hot = labels[:, None] == torch.arange(self.classes, device=labels.device)
             codes = torch.cat([codes, one_hot], dim=1)
-        with mixed_precision(codes.device):
+        with mixed_precision(codes.device), small_layers(codes.device):
             maps = codes.unflatten(0, (self.groups, -1)) @ self.projection
             maps = rearrange(maps, "g n (h w c) -> n h w (g c)", h=self.side, w=self.side)
             maps = maps.permute(0, 3, 1, 2)
@@ -74,4 +88,4 @@ class Generator(nn.Module):
         if drawn.shape[-1] != self.shape.size:
             drawn = F.interpolate(drawn, self.shape.size, mode="bilinear")
         # Overshooting lets a pixel reach pure black or white.
-        return (0.5 + 0.55 * drawn.tanh()).clamp(0, 1)
+        return F.hardtanh(0.5 + 0.55 * drawn.tanh(), 0, 1)

@@ -5,6 +5,7 @@ runs this file as a script and serves the functions below over its pipes.
 """
 
 import contextlib
+import copy
 import functools
 import importlib
 import pickle
@@ -149,6 +150,44 @@ def fresh_plans():
             plan.cache_clear()
             stack.callback(plan.cache_clear)
         yield
+
+
+def run_layer(device, layer, inputs, autocast=False):
+    """The output, the input's gradient and `layer_state`; and how many kernels were launched."""
+    from degnet.runtime import mixed_precision, small_layers
+    from degnet_kernels.tiled.launch import Launch
+
+    layer, place = copy.deepcopy(layer).to(device), torch.device(device)
+
+    def forward(inputs):
+        with mixed_precision(place) if autocast else contextlib.nullcontext(), small_layers(place):
+            return layer(inputs)
+
+    with (
+        mock.patch("degnet.runtime.uses_layer_kernels"),
+        mock.patch("degnet.zoo.generator.uses_layer_kernels"),
+        mock.patch.object(Launch, "__call__", autospec=True, side_effect=Launch.__call__) as launch,
+        poisoned_buffers(),
+    ):
+        results = differentiate(forward, _leaves([inputs], device))
+    return [*results, *layer_state(layer)], launch.call_count
+
+
+def layer_state(layer):
+    gradients = [each.grad for each in layer.parameters() if each.requires_grad]
+    return [each.cpu() for each in (*gradients, *layer.buffers())]
+
+
+def descend(device, weights, betas, steps):
+    """The weights after some steps of our Adam down the sum of their cosines."""
+    from degnet.loop import Descent
+
+    weights = _leaves(weights, device)
+    with mock.patch("degnet.loop.uses_layer_kernels"), mock.patch("degnet.loop.adam", None):
+        descent = Descent((weights, 0.1), betas=betas)
+        for _ in range(steps):
+            descent(sum(each.cos().sum() for each in weights))
+    return [each.detach().cpu() for each in weights]
 
 
 @contextlib.contextmanager

@@ -5,12 +5,14 @@ import re
 
 import pytest
 import torch
+from torch import nn
 
 from .jobs import fresh_plans
 
 triton = pytest.importorskip("triton")
 tiled = importlib.import_module("degnet_kernels.tiled")
 launch = importlib.import_module("degnet_kernels.tiled.launch")
+layers = importlib.import_module("degnet_kernels.layers")
 
 # (backend, architecture, warp size), then processors, shared memory per program and capability.
 # Every card from sm_80 on is held to the 99 KiB of the smallest, sm_86.
@@ -45,6 +47,20 @@ def hsic(batch, n, x_width, y_width=None, bandwidth=None, ragged=False, dtype=to
     tiled.hsic(empty(batch, n, x_width, dtype=dtype), y, lengths, bandwidth, True, y is not None)
 
 
+def layer(module, *shape, dtype=torch.bfloat16):
+    inputs = empty(*shape, dtype=dtype)
+    if inputs.ndim == 4:
+        module, inputs = (each.to(memory_format=torch.channels_last) for each in (module, inputs))
+    with layers.SmallLayers():
+        output = module(inputs.requires_grad_())
+    output.backward(output)
+
+
+def adam(*sizes):
+    tensors, scalars = [empty(size) for size in sizes], [empty() for _ in sizes]
+    layers.adam(tensors, tensors, tensors, tensors, scalars, scalars, (0.5, 0.99), 1e-8)
+
+
 # Triton compiles sizes of 1 and multiples of 16 differently, so both kinds stand beside odd ones.
 CALLS = {
     "pairwise, small": lambda: pairwise(10, 32, 7, 120, weighted=True),
@@ -59,6 +75,12 @@ CALLS = {
     "hsic, large": lambda: hsic(10, 2048, 128),
     "hsic, wide": lambda: hsic(1, 1025, 2047, dtype=torch.float16),
     "hsic, paired": lambda: hsic(3, 333, 64, 1, bandwidth=2.0, ragged=True),
+    "linear": lambda: layer(nn.Linear(1024, 256), 320, 1024, dtype=torch.float32),
+    "batch norm": lambda: layer(nn.BatchNorm2d(32), 160, 32, 12, 12),
+    "pooling": lambda: layer(nn.MaxPool2d(2), 160, 32, 24, 24),
+    "from images": lambda: layer(nn.Conv2d(3, 64, 5), 16, 3, 28, 28),
+    "to images": lambda: layer(nn.ConvTranspose2d(320, 10, 4, 2, 1, groups=10), 32, 320, 14, 14),
+    "adam": lambda: adam(1, 64, 5000),
 }
 
 

@@ -20,7 +20,7 @@ class Launch:
     """
 
     def __init__(
-        self, kernel: Any, programs: int, warps: int = 4, stages: int = 1, **scalars: float | None
+        self, kernel: Any, programs: int, warps: int = 4, stages: int = 1, **scalars: object
     ) -> None:
         self.kernel = kernel
         self.grid = (programs, 1, 1)  # the other two axes stop at 65,535
@@ -28,10 +28,11 @@ class Launch:
         self.options = {"num_warps": warps, "num_stages": stages}
         self.variants: dict[tuple[object, ...], Callable[..., None]] = {}
 
-    def __call__(self, first: Tensor, *rest: Tensor | None) -> None:
-        tensors = (first, *rest)
-        device = first.get_device()
-        key = (device, *[t if t is None else (t.dtype, t.data_ptr() % 16) for t in tensors])
+    def __call__(self, *tensors: Any) -> None:
+        """Each argument is a tensor or None, or else each is a tuple of tensors."""
+        flat = sum(tensors, ()) if isinstance(tensors[0], tuple) else tensors
+        device = flat[0].get_device()
+        key = (device, *[t if t is None else (t.dtype, t.data_ptr() % 16) for t in flat])
         with torch.cuda.device(device):
             if variant := self.variants.get(key):
                 variant(*tensors, *self.scalars)

@@ -1,0 +1,159 @@
+"""Sending the layers of any network to these kernels, where their form and size suit."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from degnet_kernels.layers.batch_norm import batch_norm
+from degnet_kernels.layers.convolution import convolve, convolve_transposed
+from degnet_kernels.layers.linear import linear
+from degnet_kernels.layers.pooling import max_pool
+
+MOST_VALUES = 1 << 24
+"""Larger tensors fill a GPU whatever the kernel."""
+MOST_LINEAR_WEIGHTS, MOST_LINEAR_ROWS = 1 << 19, 1024
+MOST_COLOURS, MOST_TAPS, MAP_WIDTHS = 4, 128, (16, 32, 64)
+
+
+class SmallLayers(TorchFunctionMode):
+    """Within this context, the functions of `SHORTCUTS` try a kernel of ours first."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = SHORTCUTS[func](*args, **kwargs or {}) if func in SHORTCUTS else None
+        return func(*args, **kwargs or {}) if result is None else result
+
+
+def _suits(input: Tensor, weight: Tensor | None = None) -> bool:
+    usual_types = input.dtype in (torch.float32, torch.bfloat16)
+    usual_types &= weight is None or weight.dtype == torch.float32
+    return usual_types and 0 < input.numel() <= MOST_VALUES
+
+
+def _product_dtype(input: Tensor) -> torch.dtype:
+    device = input.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
+
+
+def _has_channels_last(tensor: Tensor) -> bool:
+    return tensor.ndim in (2, 4) and tensor.stride(1) == 1
+
+
+def _same_both_ways(size: Any) -> int | None:
+    sizes = set(size) if isinstance(size, tuple | list) else {size}
+    return sizes.pop() if len(sizes) == 1 and not isinstance(size, str) else None
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    small = (
+        0 < weight.numel() <= MOST_LINEAR_WEIGHTS and input.shape[:-1].numel() <= MOST_LINEAR_ROWS
+    )
+    if not (small and _suits(input, weight) and input.shape[-1:] == weight.shape[1:]):
+        return None
+    return linear(input, weight, bias, _product_dtype(input))
+
+
+def _batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor | None:
+    if not (_suits(input, weight) and _has_channels_last(input) and len(input) > 1):
+        return None
+    return batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+def _max_pool(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    **_: Any,
+) -> Tensor | None:
+    form = [
+        _same_both_ways(each) for each in (kernel_size, stride or kernel_size, padding, dilation)
+    ]
+    even = input.ndim == 4 and input.shape[2] % 2 == input.shape[3] % 2 == 0
+    if not (form == [2, 2, 0, 1] and even and _suits(input) and _has_channels_last(input)):
+        return None
+    return max_pool(input)
+
+
+def _convolve(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor | None:
+    step, margin = _same_both_ways(stride), _same_both_ways(padding)
+    if not step or margin is None or groups != 1 or not _is_plain(input, weight, dilation):
+        return None
+    if input.shape[1] != weight.shape[1] or input.shape[-1] + 2 * margin < weight.shape[-1]:
+        return None
+    if _is_thin(weight, 1):
+        return _biased(convolve(input, weight, step, margin, _product_dtype(input)), bias)
+    if step == 1 and _is_thin(weight.transpose(0, 1), 1):
+        # Towards an image, it is the transposed convolution by the mirrored kernel.
+        mirrored, margin = weight.transpose(0, 1).flip(2, 3), weight.shape[-1] - 1 - margin
+        return _convolve_transposed(input, mirrored, bias, 1, margin)
+    return None
+
+
+def _convolve_transposed(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor | None:
+    step, margin = _same_both_ways(stride), _same_both_ways(padding)
+    if not step or margin is None or _same_both_ways(output_padding) != 0:
+        return None
+    if not (_is_plain(input, weight, dilation) and _is_thin(weight, groups)):
+        return None
+    if input.shape[1] != len(weight):
+        return None
+    maps = input.to(_product_dtype(input))
+    return _biased(convolve_transposed(maps, weight, step, margin, groups), bias)
+
+
+def _is_plain(input: Tensor, weight: Tensor, dilation: Any) -> bool:
+    square = input.ndim == 4 and all(each.shape[2] == each.shape[3] for each in (input, weight))
+    # Channels-last weights show that the network can take channels-last maps.
+    channels_last = weight.shape[-1] > 1 and 1 in weight.stride()[:2]
+    return square and channels_last and _same_both_ways(dilation) == 1 and _suits(input, weight)
+
+
+def _is_thin(weight: Tensor, groups: int) -> bool:
+    wide, colours = len(weight) // groups, weight.shape[1]
+    return wide in MAP_WIDTHS and colours <= MOST_COLOURS and weight.shape[1:].numel() <= MOST_TAPS
+
+
+def _biased(output: Tensor, bias: Tensor | None) -> Tensor:
+    return output if bias is None else output + bias.to(output.dtype)[:, None, None]
+
+
+SHORTCUTS: dict[Callable[..., Any], Callable[..., Tensor | None]] = {
+    F.linear: _linear,
+    F.batch_norm: _batch_norm,
+    F.max_pool2d: _max_pool,
+    F.conv2d: _convolve,
+    F.conv_transpose2d: _convolve_transposed,
+}
