@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from degnet.data.arrays import npz_bytes
+from degnet.data.load import load_images
+from degnet.data.pixels import Shape
 from degnet.experiments import dependence
 from degnet.experiments.records import Plan, Record, read_records, write_record
 from degnet.experiments.suite import BUILT_IN, load_suite
@@ -54,6 +57,15 @@ def test_changed_settings_or_data_never_reuse_a_record(cli, suite, printed):
     assert accuracies("out") == first
     Path("handwritten.npz").write_bytes(Path("printed.npz").read_bytes())
     assert cli(f"{BENCH} out --seeds 1").json["reused"] == 0
+
+
+def test_a_copy_of_the_target_is_scored_without_the_shots(cli, suite, handwritten, write_folder):
+    write_folder(Path("folder"), handwritten)
+    Path("copy.npz").write_bytes(npz_bytes(load_images("folder").decoded(Shape(16, 1))))
+    for out, test in [("alone", ""), ("copied", ', test = "copy.npz"')]:
+        Path("suite.toml").write_text(SUITE.replace('"handwritten.npz"', f'"folder"{test}'))
+        cli(f"{BENCH} {out} --seeds 1")
+    assert accuracies("copied") == accuracies("alone")
 
 
 def test_a_failing_run_stops_no_other(cli, suite):

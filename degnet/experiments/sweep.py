@@ -148,10 +148,9 @@ def _trials(
             extras[plan.task] = stack(job.unlabeled, source.shape)
         extra = extras.get(plan.task) if find_method(plan.recipe).takes_unlabeled else None
         # A trial travels to its worker, so it takes only the shots of the target's many images.
-        target, test = job.task.target, job.task.test
+        target = decoded(job.task.target, source.shape)
+        test = decoded(job.task.test or job.task.target, source.shape)
         drawn = draw(target, plan.shots, plan.seed)
-        shots = decoded(target, source.shape).take(drawn)
-        scored = test if test is not None and are_apart(target, test) else target
-        test = decoded(scored, source.shape)
-        trials.append(Trial(plan, source, shots, drawn, test, scored is target, extra))
+        holds_shots = not are_apart(target, test)
+        trials.append(Trial(plan, source, target.take(drawn), drawn, test, holds_shots, extra))
     return trials
