@@ -12,6 +12,7 @@ import torch
 
 from degnet.errors import DegnetError
 from degnet_kernels import backend_name
+from degnet_kernels.shortcuts import Shortcuts
 
 Device = str | torch.device | None
 
@@ -72,9 +73,9 @@ def small_layers(device: torch.device) -> AbstractContextManager[object]:
     """Within this context, the layer kernels take over what suits them, if they are in use."""
     if not uses_layer_kernels(device):
         return nullcontext()
-    from degnet_kernels.layers import SmallLayers
+    from degnet_kernels.layers import SHORTCUTS
 
-    return SmallLayers()
+    return Shortcuts(SHORTCUTS)
 
 
 @cache

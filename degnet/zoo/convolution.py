@@ -8,9 +8,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from degnet.runtime import is_eager
+from degnet_kernels.shortcuts import Shortcuts, biased
 
 MOST_POINTS = 14
 """Rounding errors triple with each point. Here they reach 1e-3, still less than bfloat16's."""
@@ -21,14 +21,8 @@ FEWEST_OUTPUT_PIXELS = 1500
 
 def shortcuts(device: torch.device) -> AbstractContextManager[object]:
     """Within this context, `F.conv2d` takes a shortcut wherever one pays."""
-    return _Shortcuts() if device.type == "cpu" and not is_eager() else nullcontext()
-
-
-class _Shortcuts(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        return (_convolve if func is F.conv2d else func)(*args, **kwargs or {})
+    wanted = device.type == "cpu" and not is_eager()
+    return Shortcuts({F.conv2d: _convolve}) if wanted else nullcontext()
 
 
 def _convolve(
@@ -39,15 +33,14 @@ def _convolve(
     padding: Any = 0,
     dilation: Any = 1,
     groups: int = 1,
-) -> Tensor:
+) -> Tensor | None:
     # As `nn.Conv2d` passes them. Any other spelling takes the usual way.
     plain = stride == dilation == (1, 1) and padding in [(0, 0), (1, 1), (2, 2)] and groups == 1
     shortcut = _shortcut(input, weight, padding[0]) if plain else None
     if shortcut is None:
-        return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
+        return None
     layout = torch.channels_last if weight.stride(1) == 1 else torch.contiguous_format
-    output = shortcut(input, weight, padding[0]).contiguous(memory_format=layout)
-    return output if bias is None else output + bias.to(output.dtype)[:, None, None]
+    return biased(shortcut(input, weight, padding[0]).contiguous(memory_format=layout), bias)
 
 
 def _shortcut(

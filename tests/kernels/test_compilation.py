@@ -7,6 +7,8 @@ import pytest
 import torch
 from torch import nn
 
+from degnet_kernels.shortcuts import Shortcuts
+
 from .jobs import fresh_plans
 
 triton = pytest.importorskip("triton")
@@ -51,7 +53,7 @@ def layer(module, *shape, dtype=torch.bfloat16):
     inputs = empty(*shape, dtype=dtype)
     if inputs.ndim == 4:
         module, inputs = (each.to(memory_format=torch.channels_last) for each in (module, inputs))
-    with layers.SmallLayers():
+    with Shortcuts(layers.SHORTCUTS):
         output = module(inputs.requires_grad_())
     output.backward(output)
 

@@ -6,6 +6,6 @@ module holds device code, and its sibling plans and launches.
 
 from degnet_kernels.layers.adam import adam
 from degnet_kernels.layers.batch_norm import batch_norm
-from degnet_kernels.layers.routing import SmallLayers
+from degnet_kernels.layers.routing import SHORTCUTS
 
-__all__ = ["SmallLayers", "adam", "batch_norm"]
+__all__ = ["SHORTCUTS", "adam", "batch_norm"]

@@ -1,4 +1,4 @@
-"""Adam in one launch. PyTorch's gives each 65,536 weights to a single processor."""
+"""Adam's update in one launch. PyTorch's gives each 65,536 weights to a single processor."""
 
 from collections.abc import Sequence
 

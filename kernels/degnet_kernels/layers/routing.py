@@ -1,32 +1,21 @@
 """Sending the layers of any network to these kernels, where their form and size suit."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from degnet_kernels.layers.batch_norm import batch_norm
 from degnet_kernels.layers.convolution import convolve, convolve_transposed
 from degnet_kernels.layers.linear import linear
 from degnet_kernels.layers.pooling import max_pool
+from degnet_kernels.shortcuts import Table, biased
 
 MOST_VALUES = 1 << 24
 """Larger tensors fill a GPU whatever the kernel."""
 MOST_LINEAR_WEIGHTS, MOST_LINEAR_ROWS = 1 << 19, 1024
 MOST_COLOURS, MOST_TAPS, MAP_WIDTHS = 4, 128, (16, 32, 64)
-
-
-class SmallLayers(TorchFunctionMode):
-    """Within this context, the functions of `SHORTCUTS` try a kernel of ours first."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = SHORTCUTS[func](*args, **kwargs or {}) if func in SHORTCUTS else None
-        return func(*args, **kwargs or {}) if result is None else result
 
 
 def _suits(input: Tensor, weight: Tensor | None = None) -> bool:
@@ -105,7 +94,7 @@ def _convolve(
     if input.shape[1] != weight.shape[1] or input.shape[-1] + 2 * margin < weight.shape[-1]:
         return None
     if _is_thin(weight, 1):
-        return _biased(convolve(input, weight, step, margin, _product_dtype(input)), bias)
+        return biased(convolve(input, weight, step, margin, _product_dtype(input)), bias)
     if step == 1 and _is_thin(weight.transpose(0, 1), 1):
         # Towards an image, it is the transposed convolution by the mirrored kernel.
         mirrored, margin = weight.transpose(0, 1).flip(2, 3), weight.shape[-1] - 1 - margin
@@ -131,7 +120,7 @@ def _convolve_transposed(
     if input.shape[1] != len(weight):
         return None
     maps = input.to(_product_dtype(input))
-    return _biased(convolve_transposed(maps, weight, step, margin, groups), bias)
+    return biased(convolve_transposed(maps, weight, step, margin, groups), bias)
 
 
 def _is_plain(input: Tensor, weight: Tensor, dilation: Any) -> bool:
@@ -146,11 +135,7 @@ def _is_thin(weight: Tensor, groups: int) -> bool:
     return wide in MAP_WIDTHS and colours <= MOST_COLOURS and weight.shape[1:].numel() <= MOST_TAPS
 
 
-def _biased(output: Tensor, bias: Tensor | None) -> Tensor:
-    return output if bias is None else output + bias.to(output.dtype)[:, None, None]
-
-
-SHORTCUTS: dict[Callable[..., Any], Callable[..., Tensor | None]] = {
+SHORTCUTS: Table = {
     F.linear: _linear,
     F.batch_norm: _batch_norm,
     F.max_pool2d: _max_pool,
