@@ -1,7 +1,6 @@
 """The one training loop, and the optimiser that steps hand their loss to."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -10,9 +9,9 @@ from torch.optim.adam import adam
 from degnet.errors import DegnetError
 from degnet.progress import report
 from degnet.runtime import EAGER_SWITCH, is_eager, uses_layer_kernels
-from degnet.together import giving_way
+from degnet.together import giving_way, own_stream
 
-WARM_UP_STEPS = 2
+WARM_UP_STEPS = 1
 REPLAYS_BETWEEN_CHECKS = 100
 PIXELS_IN_STOCK = 1 << 23
 PIXELS_IN_CACHE = 1 << 20
@@ -53,7 +52,9 @@ class Descent:
         self.taken += 1
         for parameter in self.parameters:
             parameter.grad = None
-        loss.backward(inputs=self.parameters)
+        # Handing the pass to autograd's own thread takes longer than a small layer.
+        with torch.autograd.set_multithreading_enabled(is_eager()):
+            loss.backward(inputs=self.parameters)
         self.update()
         return loss.detach()
 
@@ -117,10 +118,12 @@ class Stock:
 
     def refill(self, steps_left: int) -> None:
         drawn = self.draw(min(self.depth, steps_left))
-        self.tensors = self.tensors or drawn
-        # In place, since a recorded step keeps reading the same memory.
-        for held, new in zip(self.tensors, drawn, strict=True):
-            held[: len(new)] = new
+        if self.tensors and len(drawn[0]) <= len(self.tensors[0]):
+            # In place, since a recorded step keeps reading the same memory.
+            for held, new in zip(self.tensors, drawn, strict=True):
+                held[: len(new)] = new
+        else:
+            self.tensors = drawn
         self.place.zero_()
 
     def take(self) -> list[Tensor]:
@@ -150,7 +153,7 @@ def train(
         total_loss.add_(step().detach())
 
     report(stage, 0, steps)
-    with _side_stream(device):
+    with own_stream(device):
         while done < steps:
             if stock and done % stock.depth == 0:
                 stock.refill(steps - done)
@@ -198,16 +201,3 @@ def _record(advance: Callable[[], None]) -> torch.cuda.CUDAGraph:
             f"environment variable {EAGER_SWITCH}=1 to run them one by one."
         ) from error
     return graph
-
-
-@contextmanager
-def _side_stream(device: torch.device) -> Iterator[None]:
-    """Graphs cannot be recorded on the default stream."""
-    if device.type != "cuda" or torch.cuda.current_stream() != torch.cuda.default_stream():
-        yield
-        return
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        yield
-    stream.synchronize()

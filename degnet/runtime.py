@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from functools import cache
 
 import torch
+from torch import nn
 
 from degnet.errors import DegnetError
 from degnet_kernels import backend_name
@@ -64,18 +65,22 @@ def eagerly() -> Iterator[None]:
 
 
 def uses_layer_kernels(device: torch.device) -> bool:
-    """Only on request: compiling them takes longer than many runs."""
-    wanted = os.environ.get(LAYERS_SWITCH) == "1" and device.type == "cuda" and not is_eager()
-    return wanted and backend_name(torch.empty(0, device=device)) == "triton"
+    wanted = os.environ.get(LAYERS_SWITCH) != "0" and device.type == "cuda" and not is_eager()
+    return wanted and _runs_triton(device)
 
 
-def small_layers(device: torch.device) -> AbstractContextManager[object]:
+def small_layers(network: nn.Module, device: torch.device) -> AbstractContextManager[object]:
     """Within this context, the layer kernels take over what suits them, if they are in use."""
     if not uses_layer_kernels(device):
         return nullcontext()
-    from degnet_kernels.layers import SHORTCUTS
+    from degnet_kernels.layers import shortcuts_for
 
-    return Shortcuts(SHORTCUTS)
+    return Shortcuts(shortcuts_for(network))
+
+
+@cache
+def _runs_triton(device: torch.device) -> bool:
+    return backend_name(torch.empty(0, device=device)) == "triton"
 
 
 @cache

@@ -5,6 +5,7 @@ they pass a baton: only its holder builds or records steps, while the others rep
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ T = TypeVar("T")
 _baton = threading.Lock()
 # Threads are kept, since cuDNN's plans are cached by thread. torch has 32 streams to hand out.
 _threads = ThreadPoolExecutor(32)
+# So are streams, since memory is cached by stream.
+_idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
 
 
 class _Turn:
@@ -59,21 +62,33 @@ def giving_way() -> Iterator[None]:
             turn.take()
 
 
+@contextmanager
+def own_stream(device: torch.device) -> Iterator[None]:
+    """Leave the default stream, which all threads share and on which no graph can be recorded."""
+    if device.type != "cuda" or torch.cuda.current_stream() != torch.cuda.default_stream():
+        yield
+        return
+    idle = _idle_streams[device]
+    stream = idle.pop() if idle else torch.cuda.Stream(device)
+    stream.wait_stream(torch.cuda.current_stream(device))
+    with torch.cuda.stream(stream):
+        yield
+    stream.synchronize()
+    idle.append(stream)
+
+
 def run_together(runs: Sequence[Callable[[], T]], device: torch.device) -> list[T]:
     """The results of `runs`, each the same as if it had run alone."""
     if len(runs) == 1:
         return [runs[0]()]
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
 
     def take_part(run: Callable[[], T]) -> T:
-        if device.type == "cuda":
-            torch.cuda.set_stream(torch.cuda.Stream(device))
         turn = _Turn(device)
         _turn.set(turn)
         turn.take()
         try:
-            return run()
+            with own_stream(device):
+                return run()
         finally:
             turn.leave()
 

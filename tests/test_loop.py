@@ -87,7 +87,7 @@ def test_recording_a_graph_neither_adds_nor_loses_steps(graphs_on_the_cpu):
     count, seen = torch.zeros(()), []
     with degnet.reporting(lambda stage, done, total: seen.append(done)):
         degnet.train("Counting", lambda: count.add_(1), 150, count.device)
-    assert (count, seen) == (150, [0, 1, 2, 102, 150])
+    assert (count, seen) == (150, [0, 1, 101, 150])
 
 
 @pytest.mark.parametrize("depth", [1, 2, 7, 128, 256])

@@ -208,7 +208,7 @@ def test_equations_by_hand():
 def test_pairs_fall_into_the_four_groups():
     labels = torch.arange(3).repeat_interleave(2)
     images = Sampler(torch.zeros(6, 1, 1, 1), labels, torch.device("cpu"))
-    generated, shots = (labels[rows, None] for rows in draw_pairs(images, images, 12))
+    generated, shots = (labels[rows[1], None] for rows in draw_pairs(images, images, 2, 12))
     first, second = join_pairs(generated, shots + 10).unbind(-1)
     assert (first < 10).all()
     assert (second >= 10).tolist() == [[is_shot] * 12 for is_shot in (False, True, False, True)]

@@ -30,7 +30,7 @@ class Shape(NamedTuple):
 
 
 def to_float(images: Tensor) -> Tensor:
-    return images.float() / 255
+    return images / 255
 
 
 def to_uint8(images: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from degnet.data.sampler import Sampler
 from degnet.data.warp import jitter
-from degnet.loop import Descent, train
+from degnet.loop import Descent, Stock, train
 from degnet.methods.batch_norm import reestimate
 from degnet.methods.budget import affordable
 from degnet.methods.losses import confusion_loss, confusion_weight, discriminator_loss
@@ -37,13 +37,13 @@ class FadaSettings:
     """Generated images of each class that also count as labelled (Eq. 23)."""
 
 
-def draw_pairs(generated: Sampler, shots: Sampler, pairs: int) -> tuple[Tensor, Tensor]:
-    """Rows of generated images (anchor, same class, other class) and of shots (same, other)."""
+def draw_pairs(generated: Sampler, shots: Sampler, steps: int, pairs: int) -> tuple[Tensor, Tensor]:
+    """By step, rows of generated images (anchor, same class, other) and of shots (same, other)."""
     classes = len(shots.counts)
-    same = shots.labels[shots.balanced_rows(pairs)]
+    same = shots.labels[shots.balanced_rows(steps * pairs)].view(steps, pairs)
     other = (same + torch.randint_like(same, 1, classes)) % classes
-    generated_rows = generated.rows_of(torch.cat([same, same, other]))
-    return generated_rows, shots.rows_of(torch.cat([same, other]))
+    generated_rows = generated.rows_of(torch.cat([same, same, other], dim=1))
+    return generated_rows, shots.rows_of(torch.cat([same, other], dim=1))
 
 
 def join_pairs(generated: Tensor, shots: Tensor) -> Tensor:
@@ -65,30 +65,33 @@ def fada(
     pairs = affordable(5 * settings.pairs, model.shape) // 5
 
     def judge(joined: Tensor) -> Tensor:
-        with small_layers(device):
+        with small_layers(discriminator, device):
             group_logits: Tensor = discriminator(joined)
         return group_logits
 
-    def read_pairs() -> tuple[Tensor, Tensor]:
-        """The joined pairs, and the cross-entropy of the shots among them."""
-        generated_rows, shot_rows = draw_pairs(generated, shots, pairs)
+    def batches(steps: int) -> list[Tensor]:
+        generated_rows, shot_rows = draw_pairs(generated, shots, steps, pairs)
+        return [generated_rows, shots[shot_rows], shots.labels[shot_rows]]
+
+    def read_pairs(generated_rows: Tensor, shot_images: Tensor) -> tuple[Tensor, Tensor]:
+        """The joined pairs, and the logits of the shots among them."""
         images = generated[generated_rows]
         # Two passes, so that batch norm treats the shots as it will treat the target domain.
         made = model.read(jitter(images) if settings.augment else images)
-        real = model.read(shots[shot_rows])
-        label_loss = F.cross_entropy(real.logits, shots.labels[shot_rows])
-        return join_pairs(made.embedding, real.embedding), label_loss
+        real = model.read(shot_images)
+        return join_pairs(made.embedding, real.embedding), real.logits
 
     def discriminator_step() -> Tensor:
         with torch.no_grad():
-            joined, _ = read_pairs()
+            joined, _ = read_pairs(*stock.take()[:2])
         return improve_discriminator(discriminator_loss(judge(joined)))
 
     def adaptation_step() -> Tensor:
         refresh()
-        joined, loss = read_pairs()
+        generated_rows, shot_images, labels = stock.take()
+        joined, logits = read_pairs(generated_rows, shot_images)
         gamma = settings.confusion * confusion_weight(improve_model.taken / settings.steps)
-        loss = loss + gamma * confusion_loss(judge(joined))
+        loss = F.cross_entropy(logits, labels) + gamma * confusion_loss(judge(joined))
         if settings.supervised_generated:
             rows = generated.table[:, : settings.supervised_generated].flatten()
             loss = loss + F.cross_entropy(
@@ -97,6 +100,8 @@ def fada(
         loss = improve_model(loss)
         return loss + improve_discriminator(discriminator_loss(judge(joined.detach())))
 
-    train("Training the discriminator", discriminator_step, settings.discriminator_steps, device)
-    train("Adapting", adaptation_step, settings.steps, device)
+    stock = Stock(batches, 2 * pairs * model.shape.size**2, device)
+    warm_up = settings.discriminator_steps
+    train("Training the discriminator", discriminator_step, warm_up, device, stock)
+    train("Adapting", adaptation_step, settings.steps, device, stock)
     return reestimate(model, lambda: shots[shots.balanced_rows(affordable(128, model.shape))])

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from degnet_kernels import hsic, mean_l1, pairwise_l1
+from degnet.runtime import is_eager
+from degnet_kernels import hsic, mean_l1, pairwise_l1, plain
 
 
 def classification_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -21,13 +22,15 @@ def similarity_loss(
     generated: Tensor, shots: Tensor, counts: Tensor, largest: Tensor | float
 ) -> Tensor:
     """Eq. 7: each class of `generated` (K, B, D) should lie near its `counts` shots (K, n, D)."""
-    return mean_l1(generated, shots, weighted=True, lengths=counts).mean() / largest
+    mean_distances = plain.mean_l1 if is_eager() else mean_l1
+    return mean_distances(generated, shots, weighted=True, lengths=counts).mean() / largest
 
 
 def diversity_loss(features: Tensor) -> Tensor:
     """Eq. 10: the features (K, B, D) within each class should be weakly dependent."""
+    dependence = plain.hsic(features) if is_eager() else hsic(features)
     # The root has no derivative at zero.
-    return hsic(features).clamp(min=1e-12).sqrt().mean()
+    return F.threshold(dependence, 1e-12, 1e-12).sqrt().mean()
 
 
 def discriminator_loss(group_logits: Tensor) -> Tensor:
@@ -37,13 +40,13 @@ def discriminator_loss(group_logits: Tensor) -> Tensor:
 
 def confusion_loss(group_logits: Tensor) -> Tensor:
     """The group terms of Eq. 13: pairs that hold a shot should pass for generated pairs."""
-    beliefs = group_logits.log_softmax(-1)
-    return -beliefs[1, :, 0].mean() - beliefs[3, :, 2].mean()
+    # The entries (1, 0) and (3, 2) of the table of true and named groups.
+    return -2 * group_logits.log_softmax(-1).diagonal(-1, dim1=0, dim2=2)[:, ::2].mean()
 
 
 def confusion_weight(progress: Tensor) -> Tensor:
-    """γ of Eq. 13, as adaptation goes from 0 to 1."""
-    return 2 / (1 + torch.exp(-10 * progress)) - 1
+    """γ of Eq. 13, as adaptation goes from 0 to 1: the paper's 2 / (1 + exp(−10p)) − 1."""
+    return torch.tanh(5 * progress)
 
 
 def information_loss(logits: Tensor) -> Tensor:

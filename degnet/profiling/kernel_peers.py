@@ -6,6 +6,7 @@ import importlib.util
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 import degnet_kernels
 from degnet.profiling.kernel_cases import Case
+from degnet_kernels import plain
 
 Implementation = Callable[..., Tensor]
 
@@ -27,29 +29,18 @@ class Peer:
 
 
 def ours(case: Case) -> Implementation:
-    if case.operation == "hsic":
-        return degnet_kernels.hsic
-    function = degnet_kernels.mean_l1 if case.mean else degnet_kernels.pairwise_l1
-    return functools.partial(function, weighted=case.weighted)
+    return _function_of(degnet_kernels, case)
 
 
 def _eager(case: Case) -> Implementation:
-    def l1(x: Tensor, y: Tensor) -> Tensor:
-        size = (x.float()[:, :, None] - y.float()[:, None]).abs()
-        if case.weighted:
-            squares = size * size
-            distances = (squares * size).sum(-1) * squares.sum(-1).clamp_min(1e-30).rsqrt()
-        else:
-            distances = size.sum(-1)
-        return distances.mean((1, 2)) if case.mean else distances
+    return _function_of(plain, case)
 
-    def hsic(x: Tensor) -> Tensor:
-        z = _standardise(x)
-        squares = z.square().sum(-1, keepdim=True)
-        kernel = (2 * (z @ z.mT) - squares - squares.mT).exp()
-        return _centred_trace(kernel.square().sum(-1), kernel.sum(-1))
 
-    return hsic if case.operation == "hsic" else l1
+def _function_of(module: ModuleType, case: Case) -> Implementation:
+    if case.operation == "hsic":
+        return functools.partial(module.hsic)
+    function = module.mean_l1 if case.mean else module.pairwise_l1
+    return functools.partial(function, weighted=case.weighted)
 
 
 def _cdist(case: Case) -> Implementation:
@@ -85,9 +76,9 @@ def _keops(case: Case) -> Implementation:
         return row_sums.mean((1, 2)) / y.shape[1]
 
     def hsic(x: Tensor) -> Tensor:
-        z = _standardise(x)
+        z = plain.standardised(x)
         kernel = (-differences(z, z).sqnorm2()).exp()
-        return _centred_trace(*kernel.square().concat(kernel).sum(2).unbind(-1))
+        return plain.centred_trace(*kernel.square().concat(kernel).sum(2).unbind(-1))
 
     return hsic if case.operation == "hsic" else mean_l1
 
@@ -95,20 +86,6 @@ def _keops(case: Case) -> Implementation:
 def _keops_supports(case: Case) -> bool:
     """KeOps computes reductions, never the matrix of distances."""
     return (case.mean or case.operation == "hsic") and bool(importlib.util.find_spec("pykeops"))
-
-
-def _standardise(x: Tensor) -> Tensor:
-    """The z for which K = exp(−‖zᵢ − zⱼ‖²) under the default bandwidth."""
-    x = x.float()
-    x = x - x.mean(1, keepdim=True)
-    return x * (2 * x.square().sum((1, 2), keepdim=True) / x.shape[1]).clamp_min(1e-30).rsqrt()
-
-
-def _centred_trace(square_sums: Tensor, row_sums: Tensor) -> Tensor:
-    """tr(KHKH) / (N − 1)² from the row sums of K² and of K."""
-    n = row_sums.shape[1]
-    trace = square_sums.sum(1) - 2 / n * row_sums.square().sum(1) + (row_sums.sum(1) / n).square()
-    return trace / max(n - 1, 1) ** 2
 
 
 def _dense_temporary(case: Case) -> int:

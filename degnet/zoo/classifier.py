@@ -80,16 +80,19 @@ class Classifier(nn.Module):
         """The pass that training uses: three depths at once, in mixed precision."""
         seen: dict[str, Tensor] = {}
         device = images.device
-        with ExitStack() as hooks, mixed_precision(device), shortcuts(device), small_layers(device):
+        with ExitStack() as hooks, mixed_precision(device), shortcuts(device):
             hooks.enter_context(
                 self.head.register_forward_pre_hook(lambda _, x: seen.update(embedding=x[0]))
             )
             if self.card.features:
                 layer = self.network.get_submodule(self.card.features)
                 # A copy, since the next layer may work in place.
-                hook = layer.register_forward_hook(lambda _, x, y: seen.update(features=y.clone()))
+                hook = layer.register_forward_hook(
+                    lambda _, x, y: seen.update(features=y.to(torch.float32, copy=True))
+                )
                 hooks.enter_context(hook)
-            logits = self(images)
+            with small_layers(self.network, device):
+                logits = self(images)
         embedding = _as_vectors(seen["embedding"])
         features = _as_vectors(seen["features"]) if self.card.features else embedding
         return Readout(features, embedding, logits.float())

@@ -8,26 +8,14 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from degnet.data.pixels import Shape
-from degnet.runtime import is_eager, mixed_precision, small_layers, uses_layer_kernels
+from degnet.runtime import is_eager, mixed_precision, small_layers
 
 CODE_WIDTH = 100
 LEAK = 0.2
 
 
-class Activation(nn.BatchNorm2d):
-    """Batch norm by the batch's own statistics, then a leaky ReLU."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(width, track_running_stats=False)
-
-    def forward(self, input: Tensor) -> Tensor:
-        if uses_layer_kernels(input.device):
-            from degnet_kernels import layers
-
-            return layers.batch_norm(
-                input, None, None, self.weight, self.bias, True, 0, self.eps, LEAK
-            )
-        return F.leaky_relu(super().forward(input), LEAK)
+def _activation(width: int) -> list[nn.Module]:
+    return [nn.BatchNorm2d(width, track_running_stats=False), nn.LeakyReLU(LEAK)]
 
 
 class Generator(nn.Module):
@@ -37,6 +25,8 @@ class Generator(nn.Module):
     With `smooth`, it draws at half size and enlarges, which rules out pixel-level noise.
     """
 
+    every_class: Tensor
+
     def __init__(
         self,
         classes: int,
@@ -45,21 +35,22 @@ class Generator(nn.Module):
         smooth: bool = False,
     ) -> None:
         super().__init__()
-        self.classes, self.shape = classes, shape
+        self.shape = shape
+        self.register_buffer("every_class", torch.arange(classes))
         self.groups = groups = classes if separate else 1
         doublings = max(1, math.ceil(math.log2(shape.size / 16)))
         self.side = math.ceil(shape.size / 2 ** (doublings + 1))
         width = 64
         inputs = CODE_WIDTH + (0 if separate else classes)
-        self.projection = nn.Parameter(0.02 * torch.randn(groups, inputs, self.side**2 * width))
+        self.projection = nn.Parameter(0.02 * torch.randn(groups, self.side**2 * width, inputs))
 
         def double(inputs: int, outputs: int, bias: bool) -> nn.Module:
             widths = inputs * groups, outputs * groups
             return nn.ConvTranspose2d(*widths, 4, 2, 1, groups=groups, bias=bias)
 
-        layers: list[nn.Module] = [Activation(width * groups)]
+        layers = _activation(width * groups)
         for _ in range(doublings):
-            layers += [double(width, 32, bias=False), Activation(32 * groups)]
+            layers += [double(width, 32, bias=False), *_activation(32 * groups)]
             width = 32
         if smooth:
             layers += [nn.Conv2d(width * groups, shape.channels * groups, 3, 1, 1, groups=groups)]
@@ -74,11 +65,12 @@ class Generator(nn.Module):
 
         `detail` is added to each drawing before it is enlarged.
         """
-        if self.groups == 1:
-            one_hot = labels[:, None] == torch.arange(self.classes, device=labels.device)
-            codes = torch.cat([codes, one_hot], dim=1)
-        with mixed_precision(codes.device), small_layers(codes.device):
-            maps = codes.unflatten(0, (self.groups, -1)) @ self.projection
+        with mixed_precision(codes.device), small_layers(self.body, codes.device):
+            if self.groups == 1:
+                one_hot = labels[:, None] == self.every_class
+                maps = F.linear(torch.cat([codes, one_hot], 1)[None], self.projection.squeeze(0))
+            else:
+                maps = codes.unflatten(0, (self.groups, -1)) @ self.projection.mT
             maps = rearrange(maps, "g n (h w c) -> n h w (g c)", h=self.side, w=self.side)
             maps = maps.permute(0, 3, 1, 2)
             drawn: Tensor = self.body(maps.contiguous() if is_eager() else maps)
@@ -87,5 +79,5 @@ class Generator(nn.Module):
             drawn = drawn + F.interpolate(detail, drawn.shape[-2:], mode="bilinear")
         if drawn.shape[-1] != self.shape.size:
             drawn = F.interpolate(drawn, self.shape.size, mode="bilinear")
-        # Overshooting lets a pixel reach pure black or white.
-        return F.hardtanh(0.5 + 0.55 * drawn.tanh(), 0, 1)
+        # Overshooting lets a pixel reach pure black or white: this is 0.5 + 0.55 tanh, clamped.
+        return F.hardsigmoid(3.3 * drawn.tanh())

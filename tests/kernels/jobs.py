@@ -134,7 +134,8 @@ def forced_large_tiles():
     largest = dict([next(iter(l1.DISTANCE_TILES.items()))])
     with (
         fresh_plans(),
-        mock.patch.multiple(l1, SMALL_PROBLEM=0, DISTANCE_TILES=largest, split_axis=halve),
+        mock.patch.multiple(l1, SMALL_PROBLEM=0, SMALL_ROWS=0, DISTANCE_TILES=largest),
+        mock.patch.object(l1, "split_axis", halve),
         mock.patch.multiple(hsic, SMALL_ROWS=0, LARGE_TILE_ROWS=0, split_axis=halve),
     ):
         yield
@@ -160,17 +161,26 @@ def run_layer(device, layer, inputs, autocast=False):
     layer, place = copy.deepcopy(layer).to(device), torch.device(device)
 
     def forward(inputs):
-        with mixed_precision(place) if autocast else contextlib.nullcontext(), small_layers(place):
+        precision = mixed_precision(place) if autocast else contextlib.nullcontext()
+        with precision, small_layers(layer, place):
             return layer(inputs)
 
     with (
         mock.patch("degnet.runtime.uses_layer_kernels"),
-        mock.patch("degnet.zoo.generator.uses_layer_kernels"),
         mock.patch.object(Launch, "__call__", autospec=True, side_effect=Launch.__call__) as launch,
         poisoned_buffers(),
     ):
         results = differentiate(forward, _leaves([inputs], device))
     return [*results, *layer_state(layer)], launch.call_count
+
+
+def hooked_output(device, network, inputs):
+    """What a forward hook on the first layer of `network` is shown."""
+    seen = []
+    network = copy.deepcopy(network)
+    network[0].register_forward_hook(lambda *call: seen.append(call[-1].detach().cpu()))
+    run_layer(device, network, inputs)
+    return seen[0]
 
 
 def layer_state(layer):

@@ -53,7 +53,7 @@ def layer(module, *shape, dtype=torch.bfloat16):
     inputs = empty(*shape, dtype=dtype)
     if inputs.ndim == 4:
         module, inputs = (each.to(memory_format=torch.channels_last) for each in (module, inputs))
-    with Shortcuts(layers.SHORTCUTS):
+    with Shortcuts(layers.shortcuts_for(module)):
         output = module(inputs.requires_grad_())
     output.backward(output)
 
@@ -77,7 +77,7 @@ CALLS = {
     "hsic, large": lambda: hsic(10, 2048, 128),
     "hsic, wide": lambda: hsic(1, 1025, 2047, dtype=torch.float16),
     "hsic, paired": lambda: hsic(3, 333, 64, 1, bandwidth=2.0, ragged=True),
-    "linear": lambda: layer(nn.Linear(1024, 256), 320, 1024, dtype=torch.float32),
+    "linear": lambda: layer(nn.Sequential(nn.Linear(1024, 256), nn.ReLU()), 320, 1024),
     "batch norm": lambda: layer(nn.BatchNorm2d(32), 160, 32, 12, 12),
     "pooling": lambda: layer(nn.MaxPool2d(2), 160, 32, 24, 24),
     "from images": lambda: layer(nn.Conv2d(3, 64, 5), 16, 3, 28, 28),

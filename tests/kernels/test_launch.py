@@ -15,17 +15,29 @@ def kernel():
     return mock.MagicMock(arg_names=["x", "y", "n", "BLOCK"])
 
 
-def test_a_variant_is_reused_only_for_tensors_that_compile_alike(kernel):
+@pytest.fixture
+def current_device(monkeypatch):
+    current = mock.Mock(return_value=-1)  # the number that CPU tensors give
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", current, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 77, raising=False)
+    return current
+
+
+def test_a_variant_is_reused_only_for_tensors_that_compile_alike(kernel, current_device):
     jit = kernel.__getitem__.return_value
-    compiled = jit.return_value.__getitem__.return_value
+    compiled = jit.return_value
     run = launch.Launch(kernel, 70_000, BLOCK=8, n=3)
     x = torch.zeros(8)
     for tensors in [(x, x), (x, None), (x, x[1:]), (x, x.half())]:
         run(*tensors)
-    assert (jit.call_count, compiled.call_count) == (4, 0)
-    run(x, None)
-    compiled.assert_called_once_with(x, None, 3, 8)
+    assert (jit.call_count, compiled.run.call_count) == (4, 0)
     kernel.__getitem__.assert_called_with((70_000, 1, 1))
+    run(x, None)
+    assert compiled.run.call_args.args[:4] == (70_000, 1, 1, 77)
+    assert compiled.run.call_args.args[-4:] == (x.data_ptr(), None, 3, 8)
+    current_device.return_value = 1
+    run(x, None)
+    assert (jit.call_count, compiled.run.call_count) == (5, 1)
 
 
 def test_launches_on_the_device_of_the_tensors(kernel):

@@ -6,10 +6,17 @@ import pytest
 import torch
 from torch import nn
 
-from degnet.zoo.generator import Activation
-
 from .checks import HAS_GPU, assert_near, needs_gpu
 from .jobs import differentiate, layer_state
+
+
+def activated_linear(activation):
+    return nn.Sequential(nn.Linear(150, 70), activation)
+
+
+def used_twice(layer):
+    return nn.Sequential(layer, nn.LeakyReLU(0.5), layer)
+
 
 LAYERS = {
     "linear": (lambda: nn.Linear(150, 70), (140, 150)),
@@ -20,7 +27,10 @@ LAYERS = {
     "norm, no weights": (lambda: nn.BatchNorm1d(3, affine=False), (7, 3)),
     "norm, evaluating": (lambda: nn.BatchNorm2d(8).eval(), (9, 8, 8, 9)),
     "norm, frozen": (lambda: nn.BatchNorm2d(8).eval().requires_grad_(False), (9, 8, 8, 9)),
-    "leaky norm": (lambda: Activation(32), (12, 32, 7, 7)),
+    "leaky norm": (lambda: nn.Sequential(nn.BatchNorm2d(32), nn.LeakyReLU(0.2)), (12, 32, 7, 7)),
+    "rectified linear": (lambda: activated_linear(nn.ReLU(inplace=True)), (140, 150)),
+    "leaky linear": (lambda: activated_linear(nn.LeakyReLU(0.25)), (140, 150)),
+    "linear, used twice": (lambda: used_twice(nn.Linear(8, 8)), (5, 8)),
     "pool": (lambda: nn.MaxPool2d(2), (3, 24, 6, 10)),
     "from grey": (lambda: nn.Conv2d(1, 32, 5, bias=False), (3, 1, 12, 12)),
     "from colour": (lambda: nn.Conv2d(3, 16, 3, stride=2, padding=1), (9, 3, 8, 8)),
@@ -47,6 +57,8 @@ def build(make, shape):
     layer, inputs = make(), coarse(torch.randn(shape) + 1)
     for tensor in layer.state_dict().values():
         tensor.copy_(coarse(torch.rand(tensor.shape) + 0.5))
+    if inputs.ndim == 2 and isinstance(layer, nn.Sequential):
+        inputs = inputs - 1  # so that results of both signs reach the activation
     if inputs.ndim == 4:
         layer, inputs = (each.to(memory_format=torch.channels_last) for each in (layer, inputs))
     return layer, inputs.requires_grad_()
@@ -80,6 +92,13 @@ def test_batch_norm_keeps_its_digits_far_from_zero(triton_backend):
     layer, inputs = build(lambda: nn.BatchNorm1d(4), (600, 4))
     inputs = (inputs.detach() + 1000).requires_grad_()
     assert_matches_torch(triton_backend("run_layer", layer, inputs)[0], layer, inputs, 1e-3)
+
+
+def test_a_hook_sees_a_layers_output_before_the_activation(triton_backend):
+    network, inputs = build(lambda: activated_linear(nn.ReLU()), (4, 150))
+    seen = triton_backend("hooked_output", network, inputs)
+    assert_near(seen, network[0](inputs).detach(), 5e-3)
+    assert seen.min() < 0
 
 
 def test_a_network_that_keeps_its_channels_first_gets_them_first(triton_backend):

@@ -5,7 +5,6 @@ module holds device code, and its sibling plans and launches.
 """
 
 from degnet_kernels.layers.adam import adam
-from degnet_kernels.layers.batch_norm import batch_norm
-from degnet_kernels.layers.routing import SHORTCUTS
+from degnet_kernels.layers.routing import shortcuts_for
 
-__all__ = ["SHORTCUTS", "adam", "batch_norm"]
+__all__ = ["adam", "shortcuts_for"]

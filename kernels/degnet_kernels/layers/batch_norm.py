@@ -23,7 +23,7 @@ def batch_norm(
     training: bool,
     momentum: float,
     epsilon: float,
-    leak: float = 1.0,
+    leak: float,
 ) -> Tensor:
     """`F.batch_norm` with float32 parameters. Negative results are multiplied by `leak`."""
     options = training, float(momentum), float(epsilon), float(leak)

@@ -1,10 +1,13 @@
 """Sending the layers of any network to these kernels, where their form and size suit."""
 
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from degnet_kernels.layers.batch_norm import batch_norm
 from degnet_kernels.layers.convolution import convolve, convolve_transposed
@@ -16,6 +19,48 @@ MOST_VALUES = 1 << 24
 """Larger tensors fill a GPU whatever the kernel."""
 MOST_LINEAR_WEIGHTS, MOST_LINEAR_ROWS = 1 << 19, 1024
 MOST_COLOURS, MOST_TAPS, MAP_WIDTHS = 4, 128, (16, 32, 64)
+
+Leaks = Mapping[Tensor | None, float]
+"""By a layer's weight, the negative slope of the ReLU that alone takes its output."""
+
+
+def shortcuts_for(network: nn.Module) -> Table:
+    """A layer that `network` follows with a ReLU applies it in passing."""
+    weights = [weight for _, weight in network.named_parameters(remove_duplicate=False)]
+    leaks = dict(_leaks(network)) if len(set(weights)) == len(weights) else {}
+    return {
+        F.linear: partial(_linear, leaks),
+        F.batch_norm: partial(_batch_norm, leaks),
+        F.relu: _already_activated,
+        F.leaky_relu: _already_activated,
+        F.max_pool2d: _max_pool,
+        F.conv2d: _convolve,
+        F.conv_transpose2d: _convolve_transposed,
+    }
+
+
+def _leaks(network: nn.Module) -> Iterator[tuple[Tensor | None, float]]:
+    """Only through plain sequences is it certain where an output goes."""
+    if type(network) is not nn.Sequential:
+        return
+    for layer in network:
+        yield from _leaks(layer)
+    for layer, following in pairwise(network):
+        fusable = type(layer) in (nn.Linear, nn.BatchNorm1d, nn.BatchNorm2d)
+        fusable &= type(following) in (nn.ReLU, nn.LeakyReLU)
+        watched = layer._forward_hooks or following._forward_pre_hooks
+        leak = getattr(following, "negative_slope", 0.0)
+        if fusable and leak >= 0 and not watched and isinstance(layer.weight, Tensor):
+            yield layer.weight, leak
+
+
+def _marked(output: Tensor, activated: bool) -> Tensor:
+    vars(output)["activated"] = activated
+    return output
+
+
+def _already_activated(input: Tensor, *_: Any, **__: Any) -> Tensor | None:
+    return input if vars(input).pop("activated", False) else None
 
 
 def _suits(input: Tensor, weight: Tensor | None = None) -> bool:
@@ -38,16 +83,20 @@ def _same_both_ways(size: Any) -> int | None:
     return sizes.pop() if len(sizes) == 1 and not isinstance(size, str) else None
 
 
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+def _linear(
+    leaks: Leaks, input: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor | None:
     small = (
         0 < weight.numel() <= MOST_LINEAR_WEIGHTS and input.shape[:-1].numel() <= MOST_LINEAR_ROWS
     )
     if not (small and _suits(input, weight) and input.shape[-1:] == weight.shape[1:]):
         return None
-    return linear(input, weight, bias, _product_dtype(input))
+    output = linear(input, weight, bias, _product_dtype(input), leaks.get(weight, 1.0))
+    return _marked(output, weight in leaks)
 
 
 def _batch_norm(
+    leaks: Leaks,
     input: Tensor,
     running_mean: Tensor | None,
     running_var: Tensor | None,
@@ -59,7 +108,9 @@ def _batch_norm(
 ) -> Tensor | None:
     if not (_suits(input, weight) and _has_channels_last(input) and len(input) > 1):
         return None
-    return batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+    options = training, momentum, eps, leaks.get(weight, 1.0)
+    output = batch_norm(input, running_mean, running_var, weight, bias, *options)
+    return _marked(output, weight in leaks)
 
 
 def _max_pool(
@@ -133,12 +184,3 @@ def _is_plain(input: Tensor, weight: Tensor, dilation: Any) -> bool:
 def _is_thin(weight: Tensor, groups: int) -> bool:
     wide, colours = len(weight) // groups, weight.shape[1]
     return wide in MAP_WIDTHS and colours <= MOST_COLOURS and weight.shape[1:].numel() <= MOST_TAPS
-
-
-SHORTCUTS: Table = {
-    F.linear: _linear,
-    F.batch_norm: _batch_norm,
-    F.max_pool2d: _max_pool,
-    F.conv2d: _convolve,
-    F.conv_transpose2d: _convolve_transposed,
-}

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from degnet_kernels.tiled import l1_kernels
+from degnet_kernels.tiled.l1_small_kernels import small_mean_l1_kernel
 from degnet_kernels.tiled.launch import (
     Launch,
     Split,
@@ -41,6 +42,8 @@ SLOPE_TILE = Tile(64, 4, 16, 4)
 SMALL_PROBLEM = 2**22
 SMALL_SLOPE_TILE = Tile(4, 1, 32, 32)
 SPLIT_STEP = 64
+# One launch does all of a mean for up to this many rows of x, rows of y, and features.
+SMALL_ROWS, SMALL_OTHERS, SMALL_WIDTH = 32, 10, 256
 
 
 def pairwise_l1(x: Tensor, y: Tensor, weighted: bool, keep: bool) -> tuple[Tensor, Tensor | None]:
@@ -76,6 +79,13 @@ def mean_l1(
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """The mean distance of each batch entry, and its gradients."""
     (batch, n, width), m = x.shape, y.shape[1]
+    if n <= SMALL_ROWS and m <= SMALL_OTHERS and width <= SMALL_WIDTH:
+        values = floats(x, batch)
+        dx = floats(x, batch, n, width) if need_dx else None
+        dy = floats(x, batch, m, width) if need_dy else None
+        launch = _plan_small_mean(batch, n, m, width, weighted, need_dy)
+        launch(x.contiguous(), y.contiguous(), lengths, values, dx, dy)
+        return values, dx, dy
     plan = _plan_mean(batch, n, m, width, weighted, need_dy, x.device)
     sums = floats(x, batch, plan.x_programs // batch)
     dx = _gradient_parts(x, plan.x_parts, torch.float32) if need_dx else None
@@ -144,6 +154,18 @@ def _plan_slopes(
         x_span=x_split.span, y_span=y_split.span, y_programs=y_programs, **tile._asdict(),
     )  # fmt: skip
     return _TwoSidedPlan(launch, x_split.parts, y_split.parts, x_programs)
+
+
+@cached_plan
+def _plan_small_mean(
+    batch: int, n: int, m: int, width: int, weighted: bool, need_dy: bool
+) -> Launch:
+    # Eight threads share a row. Where rows are aligned, each loads four features at once.
+    lanes, roles = 8 if width % 16 else 32, 1 + m * need_dy
+    return Launch(
+        small_mean_l1_kernel, batch * roles, warps=8, n=n, m=m, width=width, roles=roles,
+        WEIGHTED=weighted, ROWS=SMALL_ROWS, TILES=ceil_div(width, lanes), LANES=lanes,
+    )  # fmt: skip
 
 
 @cached_plan

@@ -1,7 +1,6 @@
 """Launching kernels with little Python per call, and dividing their work to fill the device."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -26,20 +25,27 @@ class Launch:
         self.grid = (programs, 1, 1)  # the other two axes stop at 65,535
         self.scalars = [scalars[name] for name in kernel.arg_names[-len(scalars) :]]
         self.options = {"num_warps": warps, "num_stages": stages}
-        self.variants: dict[tuple[object, ...], Callable[..., None]] = {}
+        self.variants: dict[tuple[object, ...], Any] = {}
 
     def __call__(self, *tensors: Any) -> None:
         """Each argument is a tensor or None, or else each is a tuple of tensors."""
-        flat = sum(tensors, ()) if isinstance(tensors[0], tuple) else tensors
+        flat = sum(tensors, ()) if type(tensors[0]) is tuple else tensors
         device = flat[0].get_device()
-        key = (device, *[t if t is None else (t.dtype, t.data_ptr() % 16) for t in flat])
-        with torch.cuda.device(device):
-            if variant := self.variants.get(key):
-                variant(*tensors, *self.scalars)
-                return
-            compiled = self.kernel[self.grid](*tensors, *self.scalars, **self.options)
-            if compiled is not None:  # the interpreter compiles nothing
-                self.variants[key] = compiled[self.grid]
+        addresses = [t if t is None else t.data_ptr() for t in flat]
+        types = [t if t is None else t.dtype for t in flat]
+        key = (device, *types, *[address and address % 16 for address in addresses])
+        compiled = self.variants.get(key)
+        if compiled is None or device != torch._C._cuda_getDevice():
+            with torch.cuda.device(device):
+                # The interpreter compiles nothing, and gives None.
+                self.variants[key] = self.kernel[self.grid](*tensors, *self.scalars, **self.options)
+            return
+        # Given addresses and no hooks, the launcher asks nothing of Python or the driver.
+        stream, no_hooks = torch._C._cuda_getCurrentRawStream(device), (None, None, None)
+        compiled.run(
+            *self.grid, stream, compiled.function, compiled.packed_metadata, *no_hooks,
+            *(addresses if flat is tensors else tensors), *self.scalars,
+        )  # fmt: skip
 
 
 class Hardware(NamedTuple):
