@@ -4,12 +4,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from degnet.runtime import is_eager
+from degnet.runtime import is_eager, uses_layer_kernels
 from degnet_kernels import hsic, mean_l1, pairwise_l1, plain
 
 
 def classification_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Eq. 6: the source model should be sure of each generated image's class."""
+    if uses_layer_kernels(logits.device):
+        from degnet_kernels import layers
+
+        if logits.numel() <= layers.MOST_LOGITS:
+            return layers.squared_doubt(logits, labels)
     return (logits.softmax(-1).gather(1, labels[:, None]) - 1).square().mean()
 
 

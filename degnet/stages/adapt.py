@@ -62,10 +62,10 @@ def adapt(
         problem = replace(problem, generated=_on_device(images, model, problem.device))
 
     with seeded(seed, "adapt", problem.device):
-        adapted = recipe.adapt(problem, resolved)
+        adapted = recipe.adapt(problem, resolved).handed_back()
     if not all(tensor.isfinite().all() for tensor in adapted.state_dict().values()):
         raise DegnetError("The adapted weights are not finite. Lower the rate with --set.")
-    return adapted.handed_back()
+    return adapted
 
 
 def _generate(

@@ -8,10 +8,12 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from degnet.data.pixels import Shape
-from degnet.runtime import is_eager, mixed_precision, small_layers
+from degnet.runtime import is_eager, mixed_precision, small_layers, uses_layer_kernels
 
 CODE_WIDTH = 100
 LEAK = 0.2
+REACH = 0.55
+"""From mid-grey. Overshooting lets a pixel reach pure black or white."""
 
 
 def _activation(width: int) -> list[nn.Module]:
@@ -79,5 +81,12 @@ class Generator(nn.Module):
             drawn = drawn + F.interpolate(detail, drawn.shape[-2:], mode="bilinear")
         if drawn.shape[-1] != self.shape.size:
             drawn = F.interpolate(drawn, self.shape.size, mode="bilinear")
-        # Overshooting lets a pixel reach pure black or white: this is 0.5 + 0.55 tanh, clamped.
-        return F.hardsigmoid(3.3 * drawn.tanh())
+        return squash(drawn)
+
+
+def squash(drawn: Tensor) -> Tensor:
+    if uses_layer_kernels(drawn.device):
+        from degnet_kernels import layers
+
+        return layers.squash(drawn, REACH)
+    return F.hardtanh(0.5 + REACH * drawn.tanh(), 0, 1)

@@ -174,6 +174,13 @@ def run_layer(device, layer, inputs, autocast=False):
     return [*results, *layer_state(layer)], launch.call_count
 
 
+def fused_formula(device, module, name, inputs):
+    """The value and gradients of a function of `module` that has a layer kernel."""
+    with mock.patch(f"{module}.uses_layer_kernels"), poisoned_buffers():
+        function = getattr(importlib.import_module(module), name)
+        return differentiate(function, _leaves(inputs, device))
+
+
 def hooked_output(device, network, inputs):
     """What a forward hook on the first layer of `network` is shown."""
     seen = []

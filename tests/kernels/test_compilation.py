@@ -70,6 +70,7 @@ CALLS = {
     "pairwise, odd": lambda: pairwise(3, 1001, 333, 77, weighted=True, dtype=torch.bfloat16),
     "pairwise, ones": lambda: pairwise(1, 1, 1, 1, weighted=True),
     "mean, small": lambda: mean(10, 32, 7, 256, weighted=True, need_dy=False, ragged=True),
+    "mean, few rows": lambda: mean(10, 32, 7, 784, weighted=True, need_dy=False),
     "mean, large": lambda: mean(2, 1024, 512, 64, weighted=True, ragged=True),
     "mean, ones": lambda: mean(1, 1, 1, 1, weighted=False),
     "hsic, small": lambda: hsic(10, 32, 256, ragged=True, dtype=torch.bfloat16),
@@ -82,6 +83,8 @@ CALLS = {
     "pooling": lambda: layer(nn.MaxPool2d(2), 160, 32, 24, 24),
     "from images": lambda: layer(nn.Conv2d(3, 64, 5), 16, 3, 28, 28),
     "to images": lambda: layer(nn.ConvTranspose2d(320, 10, 4, 2, 1, groups=10), 32, 320, 14, 14),
+    "squash": lambda: layers.squash(empty(320, 1, 28, 28), 0.55),
+    "doubt": lambda: layers.squared_doubt(empty(320, 10), empty(320, dtype=torch.int64)),
     "adam": lambda: adam(1, 64, 5000),
 }
 

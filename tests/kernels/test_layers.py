@@ -6,6 +6,9 @@ import pytest
 import torch
 from torch import nn
 
+from degnet.methods.losses import classification_loss
+from degnet.zoo.generator import squash
+
 from .checks import HAS_GPU, assert_near, needs_gpu
 from .jobs import differentiate, layer_state
 
@@ -92,6 +95,23 @@ def test_batch_norm_keeps_its_digits_far_from_zero(triton_backend):
     layer, inputs = build(lambda: nn.BatchNorm1d(4), (600, 4))
     inputs = (inputs.detach() + 1000).requires_grad_()
     assert_matches_torch(triton_backend("run_layer", layer, inputs)[0], layer, inputs, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "shape"),
+    [
+        (squash, (3, 3, 11, 11)),
+        *((classification_loss, shape) for shape in [(320, 10), (1, 2), (3, 2500)]),
+    ],
+)
+def test_fused_formulas_match_torch(triton_backend, formula, shape):
+    inputs = [(3 * torch.randn(shape)).requires_grad_()]
+    if formula is classification_loss:
+        inputs.append(inputs[0].argmax(1).where(torch.rand(shape[0]) < 0.5, 1))
+    ours = triton_backend("fused_formula", formula.__module__, formula.__name__, inputs)
+    expected = differentiate(formula, [inputs[0].detach().double().requires_grad_(), *inputs[1:]])
+    assert_near(ours[0], expected[0], 1e-5)
+    assert_near(ours[1], expected[1], 1e-4)
 
 
 def test_a_hook_sees_a_layers_output_before_the_activation(triton_backend):

@@ -5,6 +5,7 @@ module holds device code, and its sibling plans and launches.
 """
 
 from degnet_kernels.layers.adam import adam
+from degnet_kernels.layers.formulas import MOST_LOGITS, squared_doubt, squash
 from degnet_kernels.layers.routing import shortcuts_for
 
-__all__ = ["adam", "shortcuts_for"]
+__all__ = ["MOST_LOGITS", "adam", "shortcuts_for", "squared_doubt", "squash"]
