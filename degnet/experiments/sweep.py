@@ -103,7 +103,8 @@ def _jobs(suite: Suite, entry: TaskEntry) -> Iterator[_Job]:
         data["unlabeled"] = digest(unlabeled)
     name = entry.name + " (held out)" * suite.held_out + UNLABELLED_MARK * bool(entry.unlabeled)
     seeds = range(suite.first_seed, suite.first_seed + suite.seeds)
-    for seed, shots, method in product(seeds, suite.shots, suite.methods):
+    # Neighbours advance together, so they should take about as long.
+    for seed, method, shots in product(seeds, suite.methods, suite.shots):
         settings = values_of(override(find_method(method.method).settings, method.settings))
         plan = Plan(name, shots, method.name, seed, method.method, settings, recipe, data)
         yield _Job(plan, task, unlabeled)
