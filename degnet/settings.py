@@ -2,7 +2,8 @@
 
 import dataclasses
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -18,6 +19,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 Overrides = Mapping[str, Any]
 S = TypeVar("S")
+
+_adapter: Callable[..., TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def values_of(settings: Any) -> dict[str, Any]:
@@ -35,11 +38,12 @@ def override(defaults: S, changes: Overrides | None) -> S:
 
 def validated(kind: type[S], values: Overrides, where: object) -> S:
     try:
-        return TypeAdapter(kind).validate_python(values)
+        checked: S = _adapter(kind).validate_python(values)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         raise DegnetError(f"{where} {key}: {problem['msg']}.") from error
+    return checked
 
 
 def read_toml(path: StrPath) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import platform
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 
 import torch
@@ -47,10 +47,14 @@ class Trial:
         )
         seconds = time.perf_counter() - start
         before, after = (evaluate(each, test, device=device) for each in (self.source, adapted))
-        versions = {name: version(name) for name in ("degnet", "torch")}
-        versions["python"] = platform.python_version()
-        hardware = hardware_name(device)
+        versions, hardware = _versions(), hardware_name(device)
         return Record(self.plan, rows, before.accuracy, after.accuracy, seconds, versions, hardware)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    packages = {name: version(name) for name in ("degnet", "torch")}
+    return packages | {"python": platform.python_version()}
 
 
 def run_trials(trials: Sequence[Trial], device: torch.device) -> list[Record | DegnetError]:

@@ -1,6 +1,5 @@
 """Using a classifier: labels for images, and accuracy where the labels are known."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,31 +51,36 @@ class Evaluation:
 def evaluate(model: Classifier, data: Labelled, *, device: Device = None) -> Evaluation:
     """Score `model` on `data`, which is streamed. A named set gives its test split."""
     test = labelled_for(model.classes, data, split="test")
-    guesses = [index for index, _ in _best_classes(model, test.images, device, "Evaluating")]
+    guesses, _ = _best_classes(model, test.images, device, "Evaluating")
     count = len(model.classes)
-    cells = (test.labels * count + torch.tensor(guesses)).bincount(minlength=count**2)
+    cells = (test.labels * count + guesses).bincount(minlength=count**2)
     return Evaluation(model.classes, cells.view(count, count))
 
 
 def predict(model: Classifier, images: Unlabelled, *, device: Device = None) -> list[Prediction]:
     """The most probable class of each image in some files, folders or a tensor."""
     pictures = load_pictures(images)
-    best = _best_classes(model, pictures, device, "Predicting")
+    best = [each.tolist() for each in _best_classes(model, pictures, device, "Predicting")]
     return [
         Prediction(None if isinstance(picture, Tensor) else str(picture), model.classes[index], p)
-        for picture, (index, p) in zip(pictures, best, strict=True)
+        for picture, index, p in zip(pictures, *best, strict=True)
     ]
 
 
 def _best_classes(
     model: Classifier, pictures: Pictures, device: Device, stage: str
-) -> Iterator[tuple[int, float]]:
+) -> tuple[Tensor, Tensor]:
+    """The most probable class of each picture, and its probability."""
     model = model.copy_to(pick_device(device))
+    probabilities = torch.empty(len(pictures))
+    indices = torch.empty_like(probabilities, dtype=torch.long)
     done = 0
     for batch in batches(pictures, model.shape):
-        probabilities, indices = model(to_float(batch.to(model.device))).softmax(-1).max(-1)
-        if not probabilities.isfinite().all():
+        rows = slice(done, done + len(batch))
+        logits = model(to_float(batch.to(model.device)))
+        probabilities[rows], indices[rows] = logits.softmax(-1).max(-1)
+        if not probabilities[rows].isfinite().all():
             raise DegnetError("The model's outputs are not finite. Check its weights.")
-        done += len(batch)
+        done = rows.stop
         report(stage, done, len(pictures))
-        yield from zip(indices.tolist(), probabilities.tolist(), strict=True)
+    return indices, probabilities
