@@ -18,9 +18,9 @@ for method in degnet tohan degnet-plus; do
             --method "$method" --together 24 --trace "$name.json" --force | tee "$name.txt"
     done
 done
-time degnet bench digits --methods degnet --together 24 --out "$out/digits"
+time degnet bench digits --methods degnet --together 7 --workers 3 --out "$out/digits"
 
 for suite in digits ablation augmentation generated-data objects; do
-    degnet bench "$suite" --seeds 3 --together 8 --out "$out/tables"
+    degnet bench "$suite" --seeds 3 --together 7 --workers 3 --out "$out/tables"
 done
 degnet report "$out/tables"

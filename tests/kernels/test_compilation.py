@@ -82,7 +82,7 @@ CALLS = {
     "batch norm": lambda: layer(nn.BatchNorm2d(32), 160, 32, 12, 12),
     "pooling": lambda: layer(nn.MaxPool2d(2), 160, 32, 24, 24),
     "from images": lambda: layer(nn.Conv2d(3, 64, 5), 16, 3, 28, 28),
-    "to images": lambda: layer(nn.ConvTranspose2d(320, 10, 4, 2, 1, groups=10), 32, 320, 14, 14),
+    "to images": lambda: layer(nn.ConvTranspose2d(320, 30, 4, 2, 1, groups=10), 32, 320, 14, 14),
     "squash": lambda: layers.squash(empty(320, 1, 28, 28), 0.55),
     "doubt": lambda: layers.squared_doubt(empty(320, 10), empty(320, dtype=torch.int64)),
     "adam": lambda: adam(1, 64, 5000),
