@@ -94,6 +94,17 @@ def test_in_bfloat16_only_one_channel_takes_a_shortcut(channels, side, shortcut)
         assert (found - wanted).norm() < 0.02 * wanted.norm()
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_one_channel_needs_no_onednn(layout, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    torch.manual_seed(0)
+    layer, maps = nn.Conv2d(1, 19, 5).to(memory_format=layout), torch.randn(3, 1, 12, 12)
+    with shortcuts(CPU):
+        ours = with_gradients(layer, maps)
+    for found, exact in zip(ours, with_gradients(layer.double(), maps.double()), strict=True):
+        assert (found - exact).norm() < 1e-5 * exact.norm()
+
+
 def test_a_classifier_reads_by_the_shortcuts(monkeypatch):
     monkeypatch.setattr(runtime, "_has_native_bfloat16", lambda device: False)
     network = nn.Sequential(

@@ -62,7 +62,9 @@ def _shortcut(
 def _by_columns(images: Tensor, weight: Tensor, padding: int) -> Tensor:
     """The gradient to one channel fills one vector lane. Shifted copies of it fill more."""
     columns = F.pad(images[:, 0], [padding] * 4).unfold(2, weight.shape[-1], 1).contiguous()
-    return F.conv2d(columns.permute(0, 3, 1, 2), weight.transpose(1, 3))
+    # Without oneDNN, torch refuses the strides that a mere transpose leaves.
+    turned = weight.transpose(1, 3).clone(memory_format=torch.channels_last)
+    return F.conv2d(columns.permute(0, 3, 1, 2), turned)
 
 
 def _toom_cook(maps: Tensor, weight: Tensor, padding: int) -> Tensor:
