@@ -20,7 +20,7 @@ MOST_VALUES = 1 << 24
 MOST_LINEAR_WEIGHTS, MOST_LINEAR_ROWS = 1 << 19, 1024
 MOST_COLOURS, MAP_WIDTHS = 4, (16, 32, 64)
 TAPS = range(17, 129)
-"""Tiles of 16 taps miss the float64 result on an H100 with Triton 3.6, for no known reason."""
+"""A layer of 16 taps fails its test on an H100 with Triton 3.6. The cause is not known."""
 
 Leaks = Mapping[Tensor | None, float]
 """By a layer's weight, the negative slope of the ReLU that alone takes its output."""
