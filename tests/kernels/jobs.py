@@ -190,6 +190,17 @@ def hooked_output(device, network, inputs):
     return seen[0]
 
 
+def backward_hooked(device, network, inputs, place, kind):
+    """The results of `run_layer` with a hook on one layer, or without a `place` on all modules."""
+    network = copy.deepcopy(network)
+    if place is None:
+        register = getattr(torch.nn.modules.module, f"register_module_{kind}")
+    else:
+        register = getattr(network[place], f"register_{kind}")
+    with register(lambda *_: None):
+        return run_layer(device, network, inputs)[0]
+
+
 def layer_state(layer):
     gradients = [each.grad for each in layer.parameters() if each.requires_grad]
     return [each.cpu() for each in (*gradients, *layer.buffers())]

@@ -122,6 +122,14 @@ def test_a_hook_sees_a_layers_output_before_the_activation(triton_backend):
     assert seen.min() < 0
 
 
+@pytest.mark.parametrize("place", [0, 1, None])
+@pytest.mark.parametrize("kind", ["full_backward_hook", "full_backward_pre_hook"])
+def test_a_backward_hook_does_not_repeat_the_activation(triton_backend, place, kind):
+    network, inputs = build(*LAYERS["leaky linear"])
+    results = triton_backend("backward_hooked", network, inputs, place, kind)
+    assert_matches_torch(results, network, inputs, 5e-3)
+
+
 def test_a_network_that_keeps_its_channels_first_gets_them_first(triton_backend):
     network = nn.Sequential(nn.Conv2d(1, 32, 5), nn.MaxPool2d(2), nn.BatchNorm2d(32))
     (output, *_), _ = triton_backend("run_layer", network, torch.rand(2, 1, 8, 8).requires_grad_())

@@ -50,10 +50,16 @@ def _leaks(network: nn.Module) -> Iterator[tuple[Tensor | None, float]]:
     for layer, following in pairwise(network):
         fusable = type(layer) in (nn.Linear, nn.BatchNorm1d, nn.BatchNorm2d)
         fusable &= type(following) in (nn.ReLU, nn.LeakyReLU)
-        watched = layer._forward_hooks or following._forward_pre_hooks
+        watched = following._forward_pre_hooks or _has_hooks(layer) or _has_hooks(following)
         leak = getattr(following, "negative_slope", 0.0)
         if fusable and leak >= 0 and not watched and isinstance(layer.weight, Tensor):
             yield layer.weight, leak
+
+
+def _has_hooks(layer: nn.Module) -> bool:
+    """A forward hook would see activated values, and a backward hook would drop the mark."""
+    own = layer._forward_hooks or layer._backward_hooks or layer._backward_pre_hooks
+    return bool(own or nn.modules.module._has_any_global_hook())
 
 
 def _marked(output: Tensor, activated: bool) -> Tensor:
