@@ -185,6 +185,18 @@ def test_report_by_hand(cli, files):
     assert "--force" in cli("report .", status=2).err
 
 
+def test_report_rows_follow_the_papers_and_count_upwards(cli, files):
+    methods = [
+        *["wa", "ft", "ft-full", "shot", "dkdhtl", "s-fada", "t-fada", "st-fada"],
+        *["tohan", "tohan-generated-5", "tohan-generated-20", "tohan-augmented", "degnet"],
+        *["degnet-plus", "beta-0.05", "beta-0.1", "beta-2", "beta-10"],
+    ]
+    for method in methods:
+        plan = Plan("mnist-usps", 1, method, 0, "degnet", {}, {}, {})
+        write_record(files, Record(plan, [], 0.7, 0.8, 1.0, {}, ""))
+    assert [row["method"] for row in cli("report . --json").json] == methods
+
+
 def test_log_influence_of_an_ising_model_is_its_coupling(cli, files):
     couplings = [[0.7, 0.1, -0.3], [0, -2, 0.05], [0, 0, 0]]
     influences = dependence.log_influences(dependence.ising(torch.tensor(couplings)))

@@ -1,5 +1,6 @@
 """From records to means, deviations and paired differences."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -78,8 +79,10 @@ def t_margin(values: Sequence[float]) -> float | None:
     return float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / sqrt(len(values))
 
 
-def table_order(method: str) -> tuple[int, str]:
+def table_order(method: str) -> tuple[int, str, str]:
     """Baselines first and the default last, as in the papers. Variants follow their method."""
     known = list(reversed(METHODS))
     family = max((name for name in known if method.startswith(name)), key=len, default=None)
-    return known.index(family) if family else len(known), method
+    # Padding the whole part of each number puts 5 before 20, and leaves 0.05 before 0.1.
+    padded = re.sub(r"(?<![\d.])\d+", lambda number: number[0].zfill(20), method)
+    return known.index(family) if family else len(known), padded, method

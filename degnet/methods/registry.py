@@ -12,21 +12,22 @@ from degnet.settings import Overrides, values_of
 
 ENTRY_POINT_GROUP = "degnet.methods"
 
+# The rows of a report follow this order, from the bottom up.
 METHODS: dict[str, Method[Any]] = {
     "degnet-plus": recipe.DEGNET_PLUS,
     "ft-augmented": recipe.FT_AUGMENTED,
     "degnet": published.DEGNET,
     "degnet-no-diversity": published.DEGNET_NO_DIVERSITY,
     "degnet-separate": published.DEGNET_SEPARATE,
-    "tohan": published.TOHAN,
     "tohan-augmented": published.TOHAN_AUGMENTED,
-    "s-fada": published.S_FADA,
-    "t-fada": published.T_FADA,
+    "tohan": published.TOHAN,
     "st-fada": published.ST_FADA,
-    "shot": fine_tuning.SHOT,
+    "t-fada": published.T_FADA,
+    "s-fada": published.S_FADA,
     "dkdhtl": fine_tuning.DKDHTL,
-    "ft": fine_tuning.FT,
+    "shot": fine_tuning.SHOT,
     "ft-full": fine_tuning.FT_FULL,
+    "ft": fine_tuning.FT,
     "wa": fine_tuning.WA,
 }
 
