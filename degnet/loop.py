@@ -8,7 +8,7 @@ from torch.optim.adam import adam
 
 from degnet.errors import DegnetError
 from degnet.progress import report
-from degnet.runtime import EAGER_SWITCH, is_eager, uses_layer_kernels
+from degnet.runtime import EAGER_SWITCH, is_eager, keep_freed_memory, uses_layer_kernels
 from degnet.together import giving_way, own_stream
 
 WARM_UP_STEPS = 1
@@ -146,6 +146,7 @@ def train(
     """
     if not steps:
         return
+    keep_freed_memory()
     total_loss = torch.zeros((), device=device)
     graph, done = None, 0
 

@@ -98,6 +98,14 @@ def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 
 
+def keep_freed_memory() -> None:
+    """Stop a CPU from faulting in the pages of each step's tensors anew.
+
+    glibc keeps free memory up to twice the largest block, of under 32 MiB, that it has freed.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
+
 def stage_seed(seed: int, stage: str) -> int:
     """Each stage has a random stream of its own, so it gives the same result when run alone."""
     return zlib.crc32(f"{seed} {stage}".encode())
