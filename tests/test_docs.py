@@ -104,7 +104,8 @@ def test_shell_examples_run(page, manual_files, cli):
         out = words[words.index("--out") + 1] if "--out" in words else ""
         if Path(out).is_file():
             Path(out).unlink()
-        assert cli(words[1:]).out
+        miniature = ["--size", "32"] if words[1] == "import" else []
+        assert cli(words[1:] + miniature).out
         assert Path(out).exists()
 
 
