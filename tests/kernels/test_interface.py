@@ -160,3 +160,13 @@ def test_the_shortcut_for_small_inputs_changes_no_result(monkeypatch, limit):
     ours = results()
     monkeypatch.setattr(f"degnet_kernels.autograd.{limit}", 1000)
     torch.testing.assert_close(results(), ours)
+
+
+@pytest.mark.parametrize("batch", [(), (2,), (2, 2)])
+@pytest.mark.parametrize("function", [hsic, mean_l1])
+def test_a_loss_can_be_scaled_in_place(function, batch):
+    x, y = rows(*batch, 5, 3), rows(*batch, 5, 3)
+    (expected,) = torch.autograd.grad(2 * function(x, y).sum(), x)
+    loss = function(x, y)
+    loss *= 2
+    torch.testing.assert_close(torch.autograd.grad(loss.sum(), x)[0], expected)

@@ -35,7 +35,7 @@ def hsic(
     right_offsets = left_offsets if y is None else right.offsets()
     products = without_padding(products - count * left_offsets * right_offsets, valid)
     norm = (count - 1).clamp_min(1) ** -2
-    value = (products.sum(1, keepdim=True) * norm).flatten()
+    value = products.sum((1, 2)) * norm.flatten()  # not a view, which could not change in place
 
     weight = 2 * norm if y is None else norm  # alone, x stands on both sides
     dx = left.gradient(right, right_offsets, weight, bands) if need_dx else None
