@@ -39,9 +39,9 @@ def test_generate_then_adapt_equals_adapt_alone(cli, files, brief):
 
 
 def test_adapt_reports_what_evaluate_measures(cli, files):
-    result = cli(f"{ADAPT} --method ft-full --test handwritten.npz --json", steps=5).json
+    result = cli(f"{ADAPT} --method ft-full --test printed.npz --json", steps=5).json
     for model, key in [("source", "accuracy_before"), ("out", "accuracy")]:
-        command = f"evaluate {model}.safetensors handwritten.npz --device cpu --json"
+        command = f"evaluate {model}.safetensors printed.npz --device cpu --json"
         assert cli(command).json["accuracy"] == result[key]
 
 
@@ -208,3 +208,12 @@ def test_profile_stages_compares_with_eager_and_traces(cli, files, brief):
     assert profile["ours"]["stages"].keys() == profile["eager"]["stages"].keys()
     assert "Adapting" in profile["ours"]["stages"]
     assert "aten::convolution" in Path("trace.json").read_text()
+
+
+def test_the_model_outlasts_an_interrupted_cross_validation(cli, files, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("degnet.cross_validate", interrupt)
+    cli("adapt source.safetensors shots --method wa --cross-validate --out a.safetensors", 130)
+    assert degnet.load("a.safetensors").classes == ("0", "1", "7")

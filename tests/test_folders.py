@@ -12,8 +12,9 @@ from PIL import Image
 
 import degnet
 from degnet import DegnetError
+from degnet.data.arrays import npz_bytes
 from degnet.data.lists import read_class_names
-from degnet.data.pixels import Shape, conform, resample
+from degnet.data.pixels import Shape, conform, resample, stack
 from degnet.limits import LIMITS
 
 SHAPE = Shape(16, 1)
@@ -222,3 +223,53 @@ def test_test_images_are_held_only_while_they_fit(files, monkeypatch, room, held
     cached = images.cached(SHAPE)
     assert isinstance(cached.images, torch.Tensor) == held
     assert cached.pixels(SHAPE).equal(images.pixels(SHAPE))
+
+
+@pytest.mark.parametrize("test", ["everything", "everything.npz"])
+def test_shots_copied_out_of_the_test_set_are_not_scored(
+    cli, files, source, handwritten, write_folder, test
+):
+    write_folder(files / "everything", handwritten)
+    (files / "everything.npz").write_bytes(npz_bytes(handwritten))
+    adapt = "adapt source.safetensors shots --method wa --out out.safetensors --json --test"
+    assert "all are shots" in cli(f"{adapt} shots", status=2).err
+    result = cli(f"{adapt} {test}")
+    rest = handwritten.take(~handwritten.drawn(3))
+    assert result.json["accuracy"] == degnet.evaluate(source, rest).accuracy
+    assert "9 of the test images are shots" in result.err
+
+
+def test_a_generated_set_never_hides_class_folders(cli, files, source, shots):
+    assert "class folders" in cli("generate source.safetensors shots --out shots", status=2).err
+    degnet.save_generated(source, shots, ".")
+    assert len(degnet.load_images(".")) == 9, "other folders may lie beside it"
+    shutil.copy("generated.npz", "shots")
+    with pytest.raises(DegnetError, match="class folders '0', '1', '7'"):
+        degnet.load_images("shots")
+
+
+def test_splits_are_not_taken_for_classes(files):
+    for split in ("train", "Val"):
+        shutil.copytree("shots", files / "set" / split)
+    with pytest.raises(DegnetError, match="holds the splits"):
+        degnet.load_images("set")
+
+
+@pytest.mark.parametrize("heading", ["", "path\n"])
+def test_a_list_to_predict_needs_no_labels(files, source, heading):
+    paths = sorted(path.relative_to(files).as_posix() for path in files.glob("shots/*/*"))
+    (files / "list.txt").write_text(heading + "\n".join(paths))
+    assert degnet.predict(source, "list.txt") == degnet.predict(source, "shots")
+
+
+def test_a_dark_16_bit_pgm_stays_dark(tmp_path):
+    for name in ("dark.pgm", "dark.png"):
+        Image.fromarray(np.full((16, 16), 250, np.uint16)).save(tmp_path / name)
+    assert stack(sorted(tmp_path.iterdir()), SHAPE).unique().tolist() == [1]
+
+
+def test_thumbnails_resized_together_equal_those_resized_alone():
+    seeded = torch.Generator().manual_seed(0)
+    sizes = [(3, 20, 31)] * 7 + [(1, 9, 9)] * 5 + [(3, 120, 100)] * 3 + [(3, 20, 31)] * 6
+    images = [torch.randint(256, size, dtype=torch.uint8, generator=seeded) for size in sizes]
+    assert stack(images, SHAPE).equal(torch.cat([conform(each[None], SHAPE) for each in images]))

@@ -42,6 +42,13 @@ CHECKPOINTS = {
         "best": np.float64(0.9),
         "history": np.arange(3),
     },
+    "versions": lambda state: {"model": state, "torch": torch.__version__},
+    "averaging not begun": lambda state: {
+        "model": state,
+        "swa": renamed(stale(state), lambda key: f"module.{key}") | {"n_averaged": torch.tensor(0)},
+    },
+    "camel ema": lambda state: {"model": stale(state), "modelEMA": state},
+    "ema wrapper": lambda state: {"ema": {"online_model": stale(state), "ema_model": state}},
     "timm ema": lambda state: {"state_dict": stale(state), "state_dict_ema": state},
     "torchvision ema": lambda state: {
         "model": stale(state),
@@ -60,6 +67,16 @@ def test_checkpoint_gives_the_clean_model(tmp_path, source, same_weights, kind):
     result = imported(tmp_path / "best.pth.tar")
     assert same_weights(result.model, source)
     assert result.averaged == ("ema" in kind)
+
+
+def test_one_of_several_models_can_be_chosen(cli, files, source, same_weights):
+    state = source.network.state_dict()
+    torch.save({"ema": stale(state), "best": {"model": state}}, "both.pt")
+    Path("names.txt").write_text("0\n1\n7")
+    command = "import both.pt --arch lenet --size 16 --classes names.txt --out chosen.safetensors"
+    assert "only 'ema', 'best.model'" in cli(f"{command} --under last", status=2).err
+    cli(f"{command} --under best.model")
+    assert same_weights(degnet.load("chosen.safetensors"), source)
 
 
 def test_half_precision_safetensors(tmp_path, source):

@@ -5,6 +5,9 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from importlib.metadata import EntryPoint, EntryPoints
 from pathlib import Path
 
 import pytest
@@ -17,6 +20,7 @@ from degnet.experiments import dependence
 from degnet.experiments.records import Plan, Record, read_records, write_record
 from degnet.experiments.suite import BUILT_IN, load_suite
 from degnet.experiments.workers import open_pool
+from degnet.methods.method import Method
 from degnet.methods.registry import METHODS
 
 SUITE = """
@@ -66,6 +70,68 @@ def test_a_copy_of_the_target_is_scored_without_the_shots(cli, suite, handwritte
         Path("suite.toml").write_text(SUITE.replace('"handwritten.npz"', f'"folder"{test}'))
         cli(f"{BENCH} {out} --seeds 1")
     assert accuracies("copied") == accuracies("alone")
+
+
+def test_methods_from_other_source_models_are_reported_apart(cli, suite):
+    cli(f"{BENCH} out --seeds 1")
+    again = cli(f"{BENCH} out --seeds 1 --methods tuned --set source.steps=1")
+    assert "2 records of other settings or data moved" in again.err
+    cells = cli("report out --baseline wa --json").json
+    tasks = {each["method"]: each["task"] for each in cells}
+    assert sorted(tasks.values()) == [f"print-hand (setup {n} of 2)" for n in (1, 2)]
+    assert {each["difference"] for each in cells} == {None}
+    assert "Mean of all" not in cli("report out").out
+
+
+def test_held_out_scores_stay_out_of_the_mean(cli, suite):
+    cli(f"{BENCH} out --seeds 1")
+    cli(f"{BENCH} out --seeds 1 --held-out")
+    titles = [line.strip() for line in cli("report out").out.splitlines() if "Mean of" in line]
+    assert titles == ["Mean of all 2 cells (%)", "Mean of all 2 cells (held out) (%)"]
+
+
+def test_a_broken_test_image_is_named_before_any_training(cli, suite):
+    Path("shots/0/broken.png").write_text("no image")
+    Path("suite.toml").write_text(SUITE.replace('en.npz"', 'en.npz", test = "shots"'))
+    assert "broken.png" in cli(f"{BENCH} out", status=2).err
+    assert not Path("out/sources").exists()
+
+
+def test_a_suites_paths_do_not_depend_on_the_working_folder(files, monkeypatch):
+    monkeypatch.setenv("HOME", str(files / "home"))
+    Path("suite.toml").write_text(
+        SUITE.replace("printed.npz", "./usps").replace("handw", "~/handw")
+    )
+    (task,) = load_suite("suite.toml").tasks
+    assert [task.source, task.target] == [str(files / "usps"), str(files / "home/handwritten.npz")]
+
+
+class Mode(Enum):
+    SOFT = "soft"
+
+
+@dataclass(frozen=True)
+class RichSettings:
+    notes: Path = Path("notes.txt")
+    mode: Mode = Mode.SOFT
+    betas: tuple[float, float] = (0.9, 0.99)
+
+
+def test_own_settings_may_be_paths_enumerations_and_tuples(cli, suite, monkeypatch):
+    seen = []
+    own = Method(RichSettings(), lambda problem, settings: seen.append(settings) or problem.source)
+    monkeypatch.setitem(METHODS, "own", own)
+    assert cli("methods own --json").json["mode"] == "soft"
+    cli(f"{BENCH} out --seeds 1 --shots 1 --methods own", betas="0.5,0.6")
+    run = "run printed.npz handwritten.npz --shots 1 --method own --set source.steps=1"
+    cli(run, betas="[0.5, 0.6]")
+    assert seen == [RichSettings(betas=(0.5, 0.6))] * 2
+
+
+def test_a_method_that_cannot_be_imported_is_named(cli, monkeypatch):
+    offers = EntryPoints([EntryPoint("gone", "no_such_package:METHOD", "degnet.methods")])
+    monkeypatch.setattr("degnet.methods.registry.entry_points", lambda group: offers)
+    assert "no_such_package" in cli("methods gone", status=2).err
 
 
 def test_a_failing_run_stops_no_other(cli, suite):
@@ -219,10 +285,12 @@ def test_analyses(cli, files, brief):
     diversity = analyze("diversity", "handwritten.npz --methods tohan")
     assert diversity["target"]["agreement"] > diversity["tohan"]["agreement"]
     assert 1 < diversity["tohan"]["effective_rank"] <= 7, "eight images span seven directions"
+    few = analyze("diversity", "shots --shots 3 --methods tohan")
+    assert few["tohan"]["effective_rank"] <= 2, "it is measured on three, like the target"
     gaps = analyze("copying", "handwritten.npz --methods tohan,degnet --out a.png")["gaps"]
     assert list(gaps) == ["tohan", "degnet"]
     curves = analyze("volume", "printed.npz handwritten.npz --amounts 1,4 --out b.png")["accuracy"]
     assert [list(curves), list(curves["source"])] == [["source", "target", "generated"], ["1", "4"]]
     analyze("samples", "handwritten.npz --methods tohan --out c.png")
-    analyze("tsne", "handwritten.npz --methods wa,tohan --test shots --out d.png")
+    analyze("tsne", "handwritten.npz --methods wa,tohan --test printed.npz --out d.png")
     assert len(list(files.glob("?.png"))) == 4

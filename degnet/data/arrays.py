@@ -1,8 +1,9 @@
-"""Images that arrive as arrays, tensors or a torch Dataset, and the npz file."""
+"""Images that arrive as arrays or tensors, and the npz file."""
 
 import io
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -15,16 +16,18 @@ from torch import Tensor
 from degnet.data.images import LabelledImages, tidy_name
 from degnet.data.pixels import from_pillow, to_uint8
 from degnet.errors import DegnetError, listed
-from degnet.files import damaged, unseal
+from degnet.files import damaged, existing, unseal
 
 GENERATED_KEY = "degnet"
 
 
 def as_pixels(images: Any, name: str) -> Tensor:
     """uint8 (N, C, H, W) from values of 0 to 255 or 0 to 1, channels first or last."""
-    pixels = (
-        images.detach().cpu() if isinstance(images, Tensor) else torch.from_numpy(np.copy(images))
-    )
+    try:
+        pixels = images if isinstance(images, Tensor) else torch.from_numpy(np.copy(images))
+    except (TypeError, ValueError) as error:
+        raise DegnetError(f"{name}: this {type(images).__name__} holds no pixels.") from error
+    pixels = pixels.detach().cpu()
     given = tuple(pixels.shape)
     if pixels.ndim == 3:
         pixels = pixels[:, None]
@@ -46,8 +49,14 @@ def as_pixels(images: Any, name: str) -> Tensor:
     )
 
 
-def as_picture(image: Any, name: str) -> Tensor:
-    return from_pillow(image) if isinstance(image, Image.Image) else as_pixels(image[None], name)[0]
+def as_picture(image: Any, name: str) -> Path | Tensor:
+    if isinstance(image, str | PathLike):
+        return existing(image)
+    if isinstance(image, Image.Image):
+        return from_pillow(image)
+    if not hasattr(image, "ndim"):
+        raise DegnetError(f"{name}: a {type(image).__name__} is no image. Give pixels or a path.")
+    return as_pixels(image[None], name)[0]
 
 
 def from_arrays(
@@ -56,29 +65,17 @@ def from_arrays(
     """`labels` are positions in `classes`."""
     mixed = isinstance(images, list | tuple)
     pixels = [as_picture(each, name) for each in images] if mixed else as_pixels(images, name)
-    return LabelledImages(pixels, *_checked(labels, classes, len(pixels), name), name)
+    return LabelledImages(pixels, *checked_labels(labels, classes, len(pixels), name), name)
 
 
-def from_dataset(dataset: Any, classes: Sequence[object]) -> LabelledImages:
-    """From a torch Dataset of `(image, label)`. Its own `classes`, if any, name the labels."""
-    name = type(dataset).__name__
-    images, labels = [], []
-    indexed = hasattr(dataset, "__len__") and not isinstance(dataset, Iterable)
-    for image, label in (dataset[row] for row in range(len(dataset))) if indexed else dataset:
-        images.append(as_picture(image, name))
-        labels.append(int(label))
-    while isinstance(dataset, torch.utils.data.Subset):
-        dataset = dataset.dataset
-    names = getattr(dataset, "classes", classes)
-    return LabelledImages(images, *_checked(labels, names, len(images), name), name)
-
-
-def _checked(
+def checked_labels(
     labels: Any, classes: Sequence[object], count: int, name: str
 ) -> tuple[Tensor, tuple[str, ...]]:
     numbers = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels).reshape(-1)
     if len(numbers) != count or not count:
         raise DegnetError(f"{name}: {count} images and {len(numbers)} labels. Give one each.")
+    if not len(classes):
+        raise DegnetError(f"{name} names no classes. List them in `classes`.")
     if numbers.dtype.kind not in "iuf" or not np.isin(numbers, range(len(classes))).all():
         raise DegnetError(f"{name}: labels must be whole numbers from 0 to {len(classes) - 1}.")
     names = (each.decode() if isinstance(each, bytes) else str(each) for each in classes)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from degnet.data.images import LabelledImages, tidy_name
+from degnet.data.images import LabelledImages, find_class, tidy_name
 from degnet.errors import DegnetError, listed
 
 ARCHIVE_LITTER = {"__macosx", "__pycache__", "$recycle.bin", "@eadir", "system volume information"}
@@ -15,6 +15,7 @@ ARCHIVE_LITTER = {"__macosx", "__pycache__", "$recycle.bin", "@eadir", "system v
 NOT_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 # Photos that Pillow may have no reader for: better a named error than silent loss.
 OTHER_PHOTOS = {".heic", ".heif", ".jxl", ".mpo"}
+SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def _image_suffixes() -> set[str]:
@@ -56,6 +57,11 @@ def labelled_files(paths: Sequence[Path], names: Sequence[str], origin: Path) ->
     return LabelledImages(paths, labels, tuple(classes), str(origin))
 
 
+def class_folders(folder: Path, classes: Sequence[str]) -> list[str]:
+    names = [entry.name for entry in _entries(folder) if entry.is_dir()] if folder.is_dir() else []
+    return [name for name in names if find_class(name, classes) is not None]
+
+
 def load_folder(folder: Path) -> LabelledImages:
     """One subfolder for each class. A subfolder with no images is a class with none."""
     found = [
@@ -66,6 +72,9 @@ def load_folder(folder: Path) -> LabelledImages:
     paths = [path for _, files in found for path in files]
     if not paths:
         raise DegnetError(f"{folder} has no class folders with images. Make one for each class.")
+    if len(found) > 1 and {name.casefold() for name, _ in found} <= SPLIT_NAMES:
+        splits = listed(name for name, _ in found)
+        raise DegnetError(f"{folder} holds the splits {splits}, not classes. Give one of them.")
     suffixes = _image_suffixes()
     files = [entry.name for entry in _entries(folder) if not entry.is_dir()]
     if loose := [name for name in files if Path(name).suffix.lower() in suffixes]:

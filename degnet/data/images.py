@@ -2,16 +2,17 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from degnet.data.pixels import Pictures, Shape, batches, stack
+from degnet.data.pixels import Pictures, Shape, stack
 from degnet.errors import DegnetError, listed
 from degnet.files import fingerprint
 from degnet.runtime import stage_seed
@@ -53,12 +54,6 @@ class LabelledImages:
         """For images that are read more than once: decoded, unless they are too many to hold."""
         fits = len(self) * shape.channels * shape.size**2 <= CACHED_BYTES
         return self.decoded(shape) if fits else self
-
-    def check_readable(self, shape: Shape) -> None:
-        """Meet a broken file before training rather than after it."""
-        if not isinstance(self.images, Tensor):
-            for _ in batches(self.images, shape):
-                pass
 
     def matched(self, classes: Sequence[str]) -> Self:
         """The same images, numbered as in `classes`. Names decide, never positions."""
@@ -113,6 +108,20 @@ def digest(pictures: Pictures) -> str:
 def tidy_name(name: str) -> str:
     """macOS stores accents decomposed, and people leave spaces at the ends."""
     return unicodedata.normalize("NFC", name).strip()
+
+
+def in_output_order(names: Iterable[Any]) -> list[Any]:
+    """Class names from a list, or from a mapping between names and outputs, either way round."""
+    if isinstance(names, set | frozenset):
+        raise DegnetError("Give the class names as a list, in the order of the model's outputs.")
+    if not isinstance(names, Mapping):
+        return list(names)
+    by_name = all(isinstance(value, Integral) for value in names.values())
+    pairs = {at: name for name, at in names.items()} if by_name else names
+    numbered = {str(at): name for at, name in pairs.items()}
+    if numbered.keys() != set(map(str, range(len(names)))):
+        raise DegnetError("A mapping of class names must give each its own output, from 0.")
+    return [numbered[str(at)] for at in range(len(names))]
 
 
 def find_class(name: str, classes: Sequence[str]) -> int | None:

@@ -3,10 +3,11 @@
 import csv
 import io
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from degnet.data.folders import labelled_files
-from degnet.data.images import LabelledImages, tidy_name
+from degnet.data.images import LabelledImages, in_output_order, tidy_name
 from degnet.errors import DegnetError
 from degnet.files import StrPath, read_text
 
@@ -15,17 +16,34 @@ LABEL_HEADINGS = {"label", "class", "classname", "category"}
 
 
 def load_list(path: Path) -> LabelledImages:
-    """Columns are found by their headings, or else are path then label."""
+    named: dict[Path, str] = {}
+    for where, image, label in _entries(path):
+        if not label:
+            raise DegnetError(f"{where} has no label. Add one.")
+        if named.setdefault(image, label) != label:
+            raise DegnetError(f"{where} has two labels. Keep one.")
+    return labelled_files(list(named), list(named.values()), path)
+
+
+def listed_files(path: Path) -> list[Path]:
+    """The images of a list that need not have labels."""
+    return list(dict.fromkeys(image for _, image, _ in _entries(path)))
+
+
+def _entries(path: Path) -> Iterator[tuple[str, Path, str]]:
+    """Each row's place, file and label. Columns go by their headings, or are path then label."""
     rows = _rows(path)
     path_column, label_column = 0, 1
+    one_column = all(len(cells) == 1 for _, cells in rows)
     for position, (_, cells) in enumerate(rows):
         headings = ["".join(filter(str.isalpha, cell.casefold())) for cell in cells]
         paths = [at for at, heading in enumerate(headings) if heading in PATH_HEADINGS]
         labels = [at for at, heading in enumerate(headings) if heading in LABEL_HEADINGS]
-        if paths and labels:
-            path_column, label_column, rows = paths[0], labels[0], rows[position + 1 :]
+        if paths and (labels or one_column):
+            path_column, label_column, rows = paths[0], [*labels, 1][0], rows[position + 1 :]
             break
-    named: dict[Path, str] = {}
+    if not rows:
+        raise DegnetError(f"{path} lists no images. Give a path and a label on each line.")
     for line, cells in rows:
         written, label = (
             cells[at] if at < len(cells) else "" for at in (path_column, label_column)
@@ -36,13 +54,7 @@ def load_list(path: Path) -> LabelledImages:
                 f"{path}, line {line}: there is no file '{written}'. Paths start from the list's "
                 "folder, and a header row names its columns path and label."
             )
-        if not label:
-            raise DegnetError(f"{path}, line {line}: '{written}' has no label. Add one.")
-        if named.setdefault(image, tidy_name(label)) != tidy_name(label):
-            raise DegnetError(f"{path}, line {line}: '{written}' has two labels. Keep one.")
-    if not named:
-        raise DegnetError(f"{path} lists no images. Give a path and a label on each line.")
-    return labelled_files(list(named), list(named.values()), path)
+        yield f"{path}, line {line}: '{written}'", image, tidy_name(label)
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
@@ -66,14 +78,8 @@ def read_class_names(path: StrPath) -> list[str]:
     if Path(path).suffix.lower() != ".json":
         return [tidy_name(line) for line in text.splitlines() if line.strip()]
     try:
-        names = json.loads(text)
-        if isinstance(names, dict):
-            by_name = all(isinstance(value, int) for value in names.values())
-            pairs = {at: name for name, at in names.items()} if by_name else names
-            numbered = {int(at): name for at, name in pairs.items()}
-            names = [numbered[at] for at in range(len(names))]
-        return [tidy_name(name) for name in names]
-    except (ValueError, KeyError, TypeError) as error:
+        return [tidy_name(name) for name in in_output_order(json.loads(text))]
+    except (DegnetError, ValueError, TypeError) as error:
         raise DegnetError(
             f"{path} must hold a list of names, or map each name to its output from 0."
         ) from error

@@ -1,20 +1,22 @@
 """One way in for every kind of image source."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from degnet.data.arrays import as_picture, as_pixels, from_arrays, from_dataset, load_npz, read_npz
-from degnet.data.folders import image_files, load_folder
+from degnet.data.arrays import as_picture, as_pixels, from_arrays, load_npz, read_npz
+from degnet.data.datasets import from_dataset, items_of
+from degnet.data.folders import class_folders, image_files, load_folder
 from degnet.data.images import LabelledImages
-from degnet.data.lists import load_list
+from degnet.data.lists import listed_files, load_list
 from degnet.data.named import load_named, parse_name, within
 from degnet.data.pixels import Pictures
-from degnet.errors import DegnetError
+from degnet.errors import DegnetError, listed
 from degnet.files import StrPath, existing
 
 LIST_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -23,7 +25,8 @@ GENERATED_FILE = "generated.npz"
 Labelled = LabelledImages | StrPath | tuple[Any, Any] | Dataset[Any]
 """Labelled images, where to find them, `(images, labels)` arrays, or a torch Dataset."""
 
-Unlabelled = LabelledImages | StrPath | Sequence[StrPath] | Tensor
+Unlabelled = LabelledImages | StrPath | Image.Image | Iterable[Any] | Dataset[Any]
+"""One image or many: as paths, Pillow images or arrays, or in a torch Dataset."""
 
 
 def load_images(source: StrPath, split: str = "train") -> LabelledImages:
@@ -32,7 +35,9 @@ def load_images(source: StrPath, split: str = "train") -> LabelledImages:
         return load_named(named[0], named[1] or split)
     path = existing(source)
     if (path / GENERATED_FILE).is_file():
-        path /= GENERATED_FILE
+        generated = load_npz(path / GENERATED_FILE)
+        check_no_class_folders(path, generated.classes)
+        return generated
     if path.is_dir():
         return load_folder(path)
     if path.suffix.lower() == ".npz":
@@ -40,6 +45,15 @@ def load_images(source: StrPath, split: str = "train") -> LabelledImages:
     if path.suffix.lower() in LIST_SUFFIXES:
         return load_list(path)
     raise DegnetError(f"{path}: give a folder of class folders, a .csv list or an .npz file.")
+
+
+def check_no_class_folders(folder: Path, classes: Sequence[str]) -> None:
+    """Beside a generated set, they would leave it open which images the folder stands for."""
+    if found := class_folders(folder.expanduser(), classes):
+        raise DegnetError(
+            f"{folder} has the class folders {listed(found)}, so it cannot also stand for "
+            f"{GENERATED_FILE}. Keep generated sets in a folder of their own."
+        )
 
 
 def labelled_for(classes: Sequence[str], source: Labelled, split: str = "train") -> LabelledImages:
@@ -61,13 +75,27 @@ def load_pictures(source: Unlabelled) -> Pictures:
         return source.images
     if parse_name(source):
         return load_images(str(source)).images
-    places = [source] if isinstance(source, str | PathLike) else source
-    if not isinstance(places, Sequence):
-        return as_pixels(places, "the images")
+    if isinstance(source, Dataset):
+        source = [each[0] if isinstance(each, tuple | list) else each for each in items_of(source)]
+    if _is_batch(source):
+        return as_pixels(source, "the images")
+    single = isinstance(source, str) or getattr(source, "ndim", 0) > 1
+    places: list[Any] = [source] if single or not isinstance(source, Iterable) else list(source)
     pictures = [picture for place in places for picture in _pictures_in(place)]
     if not pictures:
-        raise DegnetError(f"There are no images in {', '.join(map(str, places))}.")
+        raise DegnetError(f"There are no images in {', '.join(map(str, places)) or 'the input'}.")
     return pictures
+
+
+def _is_batch(source: Any) -> bool:
+    """Three axes are grey images, unless one of the outer two can be the colours of one image."""
+    shape = tuple(getattr(source, "shape", ()))
+    if len(shape) == 3 and shape[0] == 3:
+        raise DegnetError(
+            f"Shape {shape} may be one colour image or three grey ones. Give a list of images, "
+            "or all four axes."
+        )
+    return len(shape) > 3 or (len(shape) == 3 and shape[2] > 4)
 
 
 def _pictures_in(place: Any) -> Sequence[Path | Tensor]:
@@ -78,4 +106,4 @@ def _pictures_in(place: Any) -> Sequence[Path | Tensor]:
         return image_files(path)
     if path.suffix.lower() == ".npz":
         return as_pixels(read_npz(path, "images")["images"], str(path)).unbind()
-    return list(load_list(path).images) if path.suffix.lower() in LIST_SUFFIXES else [path]
+    return listed_files(path) if path.suffix.lower() in LIST_SUFFIXES else [path]

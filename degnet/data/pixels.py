@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ Pictures = Tensor | Sequence[Path | Tensor]
 
 PIXELS_PER_BATCH = 1 << 19
 STRIP_ROWS = 64
+THUMBNAIL_PIXELS = 96**2
 
 
 class Shape(NamedTuple):
@@ -80,7 +82,8 @@ def from_pillow(picture: Image.Image) -> Tensor:
 def _eight_bit(picture: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep images at 255."""
     values = np.nan_to_num(np.asarray(picture, dtype=np.float32))
-    ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(picture.mode, (65535,))
+    guesses = {"F": (1, 255, 65535), "I": (65535,) if picture.format == "PPM" else (255, 65535)}
+    ranges = guesses.get(picture.mode, (65535,))
     white = next((top for top in ranges if values.max() <= top), values.max())
     return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
@@ -109,14 +112,27 @@ def batches(pictures: Pictures, shape: Shape) -> Iterator[Tensor]:
         return
 
     def read(picture: Path | Tensor) -> Tensor:
-        return conform(_decode(picture)[None], shape)
+        image = _decode(picture)[None]
+        return conform(image, shape) if image[0, 0].numel() > THUMBNAIL_PIXELS else image
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+    def read_part(part: Sequence[Path | Tensor]) -> list[Tensor]:
+        """Thumbnails of one size are resized together: a call costs more than their pixels."""
+        alike = groupby(map(read, part), lambda image: image.shape)
+        return [conform(torch.cat(list(images)), shape) for _, images in alike]
+
+    workers = torch.get_num_threads()
+    with ThreadPoolExecutor(workers) as threads:
         for start in range(0, len(pictures), count):
             # Our own limit on pixels stands in for Pillow's warning.
             with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-                batch = torch.cat(list(threads.map(read, pictures[start : start + count])))
+                parts = _in_parts(pictures[start : start + count], 4 * workers)
+                batch = torch.cat(list(chain.from_iterable(threads.map(read_part, parts))))
             yield batch
+
+
+def _in_parts(items: Sequence[Path | Tensor], parts: int) -> list[Sequence[Path | Tensor]]:
+    size = -(-len(items) // parts)
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def stack(pictures: Pictures, shape: Shape) -> Tensor:

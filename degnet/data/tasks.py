@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+
 from degnet.data.images import LabelledImages
 from degnet.data.load import labelled_for, load_images
 from degnet.data.named import common_names, parse_name, within
+from degnet.data.pixels import Shape, batches
 from degnet.errors import DegnetError
 from degnet.files import StrPath
 
@@ -17,23 +20,26 @@ class Task:
     test: LabelledImages | None = None
 
 
-def are_apart(target: LabelledImages, test: LabelledImages) -> bool:
-    return test.fingerprint != target.fingerprint
-
-
 def split(
-    target: LabelledImages, test: LabelledImages | None, shots: int, seed: int
+    target: LabelledImages, test: LabelledImages | None, shots: int, seed: int, shape: Shape
 ) -> tuple[LabelledImages, LabelledImages]:
     """The shots, and the images to score on: without a test set of its own, all that are left."""
-    drawn = target.drawn(shots, seed)
-    if test is not None and are_apart(target, test):
-        return target.take(drawn), test
-    if drawn.all():
+    drawn = target.draw(shots, seed)
+    return drawn, without_shots(target if test is None else test, drawn, shape)
+
+
+def without_shots(test: LabelledImages, shots: LabelledImages, shape: Shape) -> LabelledImages:
+    """Pixels at the model's size decide, since shots are often copied out of a larger set."""
+    trained_on = {image.tobytes() for image in shots.pixels(shape).numpy()}
+    test = test.cached(shape)
+    images = (image for batch in batches(test.images, shape) for image in batch.numpy())
+    unseen = torch.tensor([image.tobytes() not in trained_on for image in images])
+    if not unseen.any():
         raise DegnetError(
-            f"{target.name} has no images left to test on after {shots} shots a class. "
+            f"{test.name} has no images left to test on, since all are shots. "
             "Draw fewer, or give other images as --test."
         )
-    return target.take(drawn), target.take(~drawn)
+    return test if unseen.all() else test.take(unseen)
 
 
 def load_task(

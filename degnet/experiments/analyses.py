@@ -51,8 +51,10 @@ class Study:
         """DEG-Net's Table 5."""
         real = self.images.take(self.images.shuffled_ranks(self.seed) < MEASURED_PER_CLASS)
         sets = {"target": real} | self._generated(methods)
+        fewest = min(min(each.counts()) for each in sets.values())
         return {
-            name: measure_diversity(self.model, each, self.device) for name, each in sets.items()
+            name: measure_diversity(self.model, each, self.device, per_class=fewest)
+            for name, each in sets.items()
         }
 
     def samples(self, methods: Sequence[str]) -> "Figure":
@@ -86,7 +88,6 @@ class Study:
         # Target images that join in must not be among those scored.
         most = self.shots_a_class + max(amounts)
         joining, (_, scored) = self.images.drawn(most, self.seed), self._split(test, most)
-        scored = scored.cached(self.model.shape)
         pools = {
             "source": labelled_for(self.model.classes, source),
             "target": self.images.take(joining & ~self.images.drawn(self.shots_a_class, self.seed)),
@@ -136,7 +137,8 @@ class Study:
         return {"settings": settings, "seed": self.seed, "device": self.device}
 
     def _split(self, test: str | None, shots: int) -> tuple[LabelledImages, LabelledImages]:
-        return split(self.images, own_test(self.model.classes, self.target, test), shots, self.seed)
+        scored = own_test(self.model.classes, self.target, test)
+        return split(self.images, scored, shots, self.seed, self.model.shape)
 
     def _generated(self, methods: Sequence[str]) -> dict[str, LabelledImages]:
         return {

@@ -42,6 +42,11 @@ class Plan:
         return fingerprint(self.cell, self.recipe, self.settings, self.source, self.data)
 
     @property
+    def setup(self) -> str:
+        """The same for runs whose methods start alike, and so may be compared."""
+        return fingerprint(self.source, self.data)
+
+    @property
     def file_name(self) -> str:
         return f"{self.conditions}-seed{self.seed}.json"
 
@@ -78,14 +83,21 @@ def read_records(folder: StrPath) -> list[Record]:
     return records
 
 
-def shelve_others(folder: Path, wanted: Mapping[Cell, str]) -> None:
-    """Move aside the records of these cells that had other conditions, and back the matching."""
+def shelve_others(folder: Path, wanted: Mapping[Cell, str]) -> int:
+    """Move aside the records of these cells that had other conditions, and back the matching.
+
+    Gives the number that it moved aside.
+    """
+    moved = 0
     for path in [*_files(folder / "records"), *_files(folder / "superseded")]:
         plan = read_record(path).plan
         if plan.cell in wanted:
-            shelf = folder / ("records" if wanted[plan.cell] == plan.conditions else "superseded")
+            matches = wanted[plan.cell] == plan.conditions
+            shelf = folder / ("records" if matches else "superseded")
+            moved += not matches and path.parent != shelf
             shelf.mkdir(exist_ok=True)
             path.replace(shelf / path.name)
+    return moved
 
 
 def _files(folder: Path) -> list[Path]:

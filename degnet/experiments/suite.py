@@ -36,8 +36,10 @@ class TaskEntry:
 
     def relative_to(self, folder: Path) -> Self:
         places = {key: value for key, value in values_of(self).items() if key != "name" and value}
-        paths = {key: str(folder / value) for key, value in places.items() if not parse_name(value)}
-        return replace(self, **paths)
+        paths = {key: Path(value) for key, value in places.items() if not parse_name(value)}
+        # Absolute, since a relative path would lose the ./ that tells it from a named set.
+        base = folder.absolute()
+        return replace(self, **{key: str(base / path.expanduser()) for key, path in paths.items()})
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -113,7 +115,7 @@ def _spelled_out(entries: Any, from_name: Any) -> Any:
 def load_suite(name: StrPath) -> Suite:
     """A built-in suite, or a TOML file, whose paths start from its own folder."""
     built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
-    path = built_in.get(str(name), Path(name))
+    path = built_in.get(str(name), Path(name).expanduser())
     if not path.is_file():
         raise DegnetError(f"Unknown suite '{name}'. Give a TOML file or one of {listed(built_in)}.")
     suite = validated(Suite, read_toml(path), f"{path}:")

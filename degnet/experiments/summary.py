@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import sqrt
 from statistics import fmean, stdev
@@ -31,10 +31,10 @@ class Summary:
     """Half the width of that difference's 95% t interval."""
 
 
-def summarise(records: Iterable[Record], baseline: str | None = None) -> list[Summary]:
+def summarise(records: Sequence[Record], baseline: str | None = None) -> list[Summary]:
     cells: dict[Cell, dict[int, Record]] = defaultdict(dict)
-    for record in records:
-        cells[record.plan.cell][record.plan.seed] = record
+    for cell, record in _placed(records):
+        cells[cell][record.plan.seed] = record
     methods = sorted({cell.method for cell in cells}, key=table_order)
     if baseline is not None and baseline not in methods:
         raise DegnetError(f"There are no results for '{baseline}', only for {listed(methods)}.")
@@ -50,8 +50,9 @@ def summarise(records: Iterable[Record], baseline: str | None = None) -> list[Su
         gains = [
             run.accuracy - others[seed].accuracy
             for seed, run in runs.items()
-            if cell.method != baseline and seed in others and _same_start(run, others[seed])
+            if cell.method != baseline and seed in others
         ]
+        plan = next(iter(runs.values())).plan
         scores = [run.accuracy for run in runs.values()]
         summaries.append(
             Summary(
@@ -59,7 +60,7 @@ def summarise(records: Iterable[Record], baseline: str | None = None) -> list[Su
                 mean=fmean(scores),
                 std=stdev(scores) if len(scores) > 1 else None,
                 seeds=len(scores),
-                published=printed_accuracy(cell.method, cell.task, cell.shots),
+                published=printed_accuracy(cell.method, plan.task, cell.shots),
                 difference=fmean(gains) if gains else None,
                 margin=t_margin(gains),
             )
@@ -67,8 +68,15 @@ def summarise(records: Iterable[Record], baseline: str | None = None) -> list[Su
     return summaries
 
 
-def _same_start(one: Record, other: Record) -> bool:
-    return (one.plan.source, one.plan.data) == (other.plan.source, other.plan.data)
+def _placed(records: Sequence[Record]) -> Iterator[tuple[Cell, Record]]:
+    """Runs on other source models or data get a table of their own."""
+    setups: dict[str, set[str]] = defaultdict(set)
+    for record in records:
+        setups[record.plan.task].add(record.plan.setup)
+    for record in records:
+        cell, known = record.plan.cell, sorted(setups[record.plan.task])
+        mark = f" (setup {known.index(record.plan.setup) + 1} of {len(known)})" * (len(known) > 1)
+        yield cell._replace(task=cell.task + mark), record
 
 
 def t_margin(values: Sequence[float]) -> float | None:

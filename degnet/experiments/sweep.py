@@ -12,7 +12,7 @@ import torch
 from degnet.data.images import LabelledImages, digest
 from degnet.data.load import load_pictures
 from degnet.data.pixels import Pictures, Shape, stack
-from degnet.data.tasks import Task, are_apart, load_task, split
+from degnet.data.tasks import Task, load_task, split
 from degnet.experiments.records import Plan, record_path, shelve_others, write_record
 from degnet.experiments.suite import Suite, TaskEntry
 from degnet.experiments.trial import Trial, run_trials
@@ -21,17 +21,18 @@ from degnet.files import StrPath, check_writable, fingerprint
 from degnet.methods.registry import find_method
 from degnet.progress import report
 from degnet.runtime import Device
-from degnet.settings import override, values_of
+from degnet.settings import override, plain_values
 from degnet.stages.pretrain import plan_pretraining, pretrain
 from degnet.zoo.classifier import Classifier, load
 
-UNLABELLED_MARK = " + unlabelled"
+HELD_OUT_MARK, UNLABELLED_MARK = " (held out)", " + unlabelled"
 
 
 @dataclass
 class Tally:
     ran: int = 0
     reused: int = 0
+    superseded: int = 0
     failures: list[str] = field(default_factory=list)
 
     def fail(self, plan: Plan, cause: object) -> None:
@@ -48,6 +49,10 @@ class _Job(NamedTuple):
     def source_seed(self) -> int:
         fixed: int | None = self.plan.source["seed"]
         return self.plan.seed if fixed is None else fixed
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.plan.source["size"], self.plan.source["channels"])
 
     def source_path(self, folder: Path) -> Path:
         recipe = self.plan.source | {"seed": self.source_seed}
@@ -67,11 +72,12 @@ def bench(
     folder = Path(out).expanduser()
     jobs = [job for entry in suite.tasks for job in _jobs(suite, entry)]
     check_writable(record_path(folder, jobs[0].plan), force=True)
-    shelve_others(folder, {job.plan.cell: job.plan.conditions for job in jobs})
+    superseded = shelve_others(folder, {job.plan.cell: job.plan.conditions for job in jobs})
     missing = [job for job in jobs if not record_path(folder, job.plan).exists()]
-    tally = Tally(reused=len(jobs) - len(missing))
+    tally = Tally(reused=len(jobs) - len(missing), superseded=superseded)
     if not missing:
         return tally
+    missing = _decoded(missing, max(suite.shots))
     with open_pool(device, 1 if len(missing) == 1 else workers, ray) as pool:
         trials = _trials(missing, _sources(missing, folder, pool), folder, tally)
         groups = [trials[start : start + together] for start in range(0, len(trials), together)]
@@ -90,7 +96,6 @@ def bench(
 
 def _jobs(suite: Suite, entry: TaskEntry) -> Iterator[_Job]:
     task = load_task(entry.source, entry.target, entry.test, suite.held_out)
-    split(task.target, task.test, max(suite.shots), seed=0)
     chosen = suite.source
     card, pretraining = plan_pretraining(
         task.source, chosen.arch, chosen.size, chosen.channels, chosen.settings
@@ -101,13 +106,26 @@ def _jobs(suite: Suite, entry: TaskEntry) -> Iterator[_Job]:
     unlabeled = load_pictures(entry.unlabeled) if entry.unlabeled else None
     if unlabeled is not None:
         data["unlabeled"] = digest(unlabeled)
-    name = entry.name + " (held out)" * suite.held_out + UNLABELLED_MARK * bool(entry.unlabeled)
+    name = entry.name + HELD_OUT_MARK * suite.held_out + UNLABELLED_MARK * bool(entry.unlabeled)
     seeds = range(suite.first_seed, suite.first_seed + suite.seeds)
     # Neighbours advance together, so they should take about as long.
     for seed, method, shots in product(seeds, suite.methods, suite.shots):
-        settings = values_of(override(find_method(method.method).settings, method.settings))
+        settings = plain_values(override(find_method(method.method).settings, method.settings))
         plan = Plan(name, shots, method.name, seed, method.method, settings, recipe, data)
         yield _Job(plan, task, unlabeled)
+
+
+def _decoded(jobs: list[_Job], most_shots: int) -> list[_Job]:
+    """Meet a broken image, or too few of them, before any source model is trained."""
+
+    @cache
+    def ready(task: Task, shape: Shape) -> Task:
+        target = task.target.decoded(shape)
+        test = task.test and task.test.decoded(shape)
+        split(target, test, most_shots, 0, shape)
+        return Task(task.source, target, test)
+
+    return [job._replace(task=ready(job.task, job.shape)) for job in jobs]
 
 
 def _pretrain(data: LabelledImages, recipe: dict[str, Any], device: torch.device) -> Classifier:
@@ -121,8 +139,7 @@ def _sources(jobs: list[_Job], folder: Path, pool: Pool) -> dict[Path, Classifie
     works = []
     for job in map(needed.__getitem__, untrained):
         recipe = job.plan.source | {"seed": job.source_seed}
-        shape = Shape(recipe["size"], recipe["channels"])
-        works.append(partial(_pretrain, job.task.source.decoded(shape), recipe))
+        works.append(partial(_pretrain, job.task.source.decoded(job.shape), recipe))
     failed = {}
     report("Source models", 0, len(works))
     for done, (position, result) in enumerate(pool(works), start=1):
@@ -137,7 +154,7 @@ def _sources(jobs: list[_Job], folder: Path, pool: Pool) -> dict[Path, Classifie
 def _trials(
     jobs: list[_Job], sources: dict[Path, Classifier | Exception], folder: Path, tally: Tally
 ) -> list[Trial]:
-    decoded, draw = cache(LabelledImages.decoded), cache(LabelledImages.drawn)
+    draw = cache(LabelledImages.drawn)
     extras: dict[str, torch.Tensor] = {}
     trials = []
     for job in jobs:
@@ -149,9 +166,7 @@ def _trials(
             extras[plan.task] = stack(job.unlabeled, source.shape)
         extra = extras.get(plan.task) if find_method(plan.recipe).takes_unlabeled else None
         # A trial travels to its worker, so it takes only the shots of the target's many images.
-        target = decoded(job.task.target, source.shape)
-        test = decoded(job.task.test or job.task.target, source.shape)
+        target, test = job.task.target, job.task.test or job.task.target
         drawn = draw(target, plan.shots, plan.seed)
-        holds_shots = not are_apart(target, test)
-        trials.append(Trial(plan, source, target.take(drawn), drawn, test, holds_shots, extra))
+        trials.append(Trial(plan, source, target.take(drawn), drawn, test, extra))
     return trials

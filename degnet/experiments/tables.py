@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from degnet.experiments.summary import Summary, table_order
-from degnet.experiments.sweep import UNLABELLED_MARK
+from degnet.experiments.sweep import HELD_OUT_MARK, UNLABELLED_MARK
 from degnet.text import latex, markdown
 
 
@@ -33,8 +33,10 @@ def tabulate(summaries: Sequence[Summary], baseline: str | None = None) -> list[
     tables = [
         _of_task([each for each in summaries if each.task == task], baseline) for task in tasks
     ]
-    few_shot = [each for each in summaries if not each.task.endswith(UNLABELLED_MARK)]
-    return [*tables, *_overall(few_shot)]
+    few_shot = [each for each in summaries if UNLABELLED_MARK not in each.task]
+    tested = [each for each in few_shot if HELD_OUT_MARK not in each.task]
+    held_out = [each for each in few_shot if HELD_OUT_MARK in each.task]
+    return [*tables, *_overall(tested), *_overall(held_out, HELD_OUT_MARK)]
 
 
 def _percent(value: float | None, margin: float | None = None, sign: str = "") -> str:
@@ -71,7 +73,7 @@ def _of_task(summaries: Sequence[Summary], baseline: str | None) -> Table:
     return Table(f"{summaries[0].task}: accuracy (%), mean ± deviation of n seeds", headings, rows)
 
 
-def _overall(summaries: Sequence[Summary]) -> Iterator[Table]:
+def _overall(summaries: Sequence[Summary], mark: str = "") -> Iterator[Table]:
     """Only methods that ran on every cell can be compared by their mean."""
     cells = len({(each.task, each.shots) for each in summaries})
     methods = sorted({each.method for each in summaries}, key=table_order)
@@ -86,7 +88,7 @@ def _overall(summaries: Sequence[Summary]) -> Iterator[Table]:
         best = mean == max(means.values())
         rows.append(Row(method, [Entry(_percent(mean), best), Entry(_percent(theirs))]))
     if cells > 1 and rows:
-        yield Table(f"Mean of all {cells} cells (%)", ["method", "here", "printed"], rows)
+        yield Table(f"Mean of all {cells} cells{mark} (%)", ["method", "here", "printed"], rows)
 
 
 def as_markdown(table: Table) -> str:

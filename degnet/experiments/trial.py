@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from degnet.data.images import LabelledImages
+from degnet.data.tasks import without_shots
 from degnet.errors import DegnetError
 from degnet.experiments.records import Plan, Record
 from degnet.experiments.workers import attempt
@@ -29,11 +30,10 @@ class Trial:
     drawn: Tensor
     """Marks the shots among the target's images."""
     test: LabelledImages
-    test_holds_shots: bool
     unlabeled: Tensor | None
 
     def run(self, device: torch.device) -> Record:
-        test = self.test.take(~self.drawn) if self.test_holds_shots else self.test
+        test = without_shots(self.test, self.shots, self.source.shape)
         rows = self.drawn.nonzero()[:, 0].tolist()
         start = time.perf_counter()
         adapted = adapt(

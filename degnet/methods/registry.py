@@ -64,5 +64,11 @@ def find_method(name: str) -> Method[Any]:
         return METHODS[name]
     if name not in method_names():
         raise DegnetError(f"Unknown method '{name}'. Choose one of: {', '.join(method_names())}.")
-    method: Method[Any] = entry_points(group=ENTRY_POINT_GROUP)[name].load()
+    offer = entry_points(group=ENTRY_POINT_GROUP)[name]
+    try:
+        method: Method[Any] = offer.load()
+    except (ImportError, AttributeError) as error:
+        raise DegnetError(
+            f"Method '{name}' cannot be loaded from {offer.value}: {error}."
+        ) from error
     return method

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from degnet.data.arrays import GENERATED_KEY, npz_bytes
 from degnet.data.images import LabelledImages
-from degnet.data.load import GENERATED_FILE
+from degnet.data.load import GENERATED_FILE, check_no_class_folders
 from degnet.data.sampler import Sampler
 from degnet.files import StrPath, json_bytes, seal, write_files
 from degnet.methods.losses import diversity_loss
@@ -20,7 +20,7 @@ SHEET_FILE, DIVERSITY_FILE = "sheet.png", "diversity.json"
 GENERATED_FILES = (GENERATED_FILE, SHEET_FILE, DIVERSITY_FILE)
 
 MEASURED_PER_CLASS = 32
-"""HSIC's bias depends on the count, so every set is measured on the paper's."""
+"""HSIC's bias depends on the count, so sets are compared at one: by default the paper's."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,17 @@ def spread(features: Tensor) -> Tensor:
 
 
 def measure_diversity(
-    model: Classifier, images: LabelledImages, device: Device = None
+    model: Classifier,
+    images: LabelledImages,
+    device: Device = None,
+    per_class: int = MEASURED_PER_CLASS,
 ) -> Diversity:
     model = model.copy_to(pick_device(device))
     images = images.matched(model.classes)
     images.require()
     sampler = Sampler(images.pixels(model.shape), images.labels, model.device)
     features, _, logits = model.read_all(sampler.images)
-    by_class = features[sampler.table[:, : min(MEASURED_PER_CLASS, *images.counts())]]
+    by_class = features[sampler.table[:, : min(per_class, *images.counts())]]
     return Diversity(
         root_hsic=float(diversity_loss(by_class)),
         effective_rank=float(effective_rank(by_class).mean()),
@@ -72,6 +75,7 @@ def save_generated(
     device: Device = None,
 ) -> Diversity:
     """Write the images, a sheet with a row for each class, and the figures of diversity."""
+    check_no_class_folders(Path(folder), generated.classes)
     diversity = measure_diversity(model, generated, device)
     header = {GENERATED_KEY: seal("generated set", {"origin": origin})}
     write_files(

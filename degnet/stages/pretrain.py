@@ -1,11 +1,14 @@
 """Training a source classifier."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.data import Dataset
 
+from degnet.data.datasets import from_dataset
 from degnet.data.images import LabelledImages
 from degnet.data.load import load_images
 from degnet.data.pixels import Shape
@@ -65,7 +68,7 @@ def _channels_of(data: LabelledImages) -> int:
 
 
 def pretrain(
-    data: LabelledImages | StrPath,
+    data: LabelledImages | StrPath | Dataset[Any],
     arch: str | None = None,
     *,
     size: int | None = None,
@@ -75,6 +78,8 @@ def pretrain(
     device: Device = None,
 ) -> Classifier:
     """Train a classifier on `data`: by default LeNet for grey images, else the compact ResNet."""
+    if isinstance(data, Dataset):
+        data = from_dataset(data, classes=())
     data = data if isinstance(data, LabelledImages) else load_images(data)
     card, resolved = plan_pretraining(data, arch, size, channels, settings)
     device = pick_device(device)

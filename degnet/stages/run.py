@@ -14,7 +14,7 @@ from degnet.methods import DEFAULT_METHOD
 from degnet.methods.registry import find_method
 from degnet.pictures import overview, png_bytes
 from degnet.runtime import Device, pick_device
-from degnet.settings import Overrides, override, values_of
+from degnet.settings import Overrides, override, plain_values
 from degnet.stages.adapt import adapt, checked_unlabeled, generate
 from degnet.stages.evaluate import evaluate
 from degnet.stages.generated import GENERATED_FILES, save_generated
@@ -54,13 +54,10 @@ def run(
 ) -> Outcome:
     """Pretrain, generate, adapt and evaluate. `force` replaces stages made from other inputs."""
     device, recipe = pick_device(device), find_method(method)
-    resolved = values_of(override(recipe.settings, settings))
+    resolved = plain_values(override(recipe.settings, settings))
     card, pretraining = plan_pretraining(task.source, arch, size, channels, source_settings)
-    drawn, test = split(task.target, task.test, shots, seed)
-    drawn_origin = drawn.fingerprint
-    drawn, test = drawn.cached(card.shape), test.cached(card.shape)
-    test.check_readable(card.shape)
-    drawn.check_readable(card.shape)
+    drawn, test = split(task.target, task.test, shots, seed, card.shape)
+    drawn_origin, drawn = drawn.fingerprint, drawn.cached(card.shape)
     unlabeled = checked_unlabeled(method, unlabeled, card.shape)
 
     # Each stage's file records a digest of all that went into it.

@@ -1,17 +1,28 @@
 """Everything about a classifier but its weights."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
-from typing import Self
+from numbers import Integral
+from typing import Any, Self
 
+import numpy as np
+
+from degnet.data.images import in_output_order
 from degnet.data.pixels import Shape
 from degnet.errors import DegnetError, listed
 from degnet.limits import check_limit
 from degnet.zoo.architectures import Architecture
 
 CUSTOM = "custom"
+
+ClassNames = Sequence[str] | Mapping[str, int] | Mapping[int, str]
+
+
+def as_floats(values: Any) -> tuple[float, ...]:
+    """From a number, a list, an array or a tensor."""
+    return () if values is None else tuple(map(float, np.asarray(values).flat))
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,9 @@ class Card:
     """The layer whose input is the embedding; by default the last with an output per class."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.size, Integral):
+            raise DegnetError(f"The size is one number, the side of a square, not {self.size!r}.")
+        object.__setattr__(self, "size", int(self.size))  # JSON cannot hold NumPy's
         check_limit("classes", len(self.classes), "The model", "Use a smaller label set.")
         check_limit("pixels a side of model input", self.size, "--size", "Choose a smaller one.")
         if len(self.classes) < 2:
@@ -51,7 +65,7 @@ class Card:
     def of(
         cls,
         architecture: Architecture,
-        classes: Sequence[str],
+        classes: ClassNames,
         size: int | None = None,
         channels: int | None = None,
         mean: Sequence[float] | None = None,
@@ -66,10 +80,10 @@ class Card:
 
         return cls(
             architecture.name,
-            tuple(classes),
+            tuple(map(str, in_output_order(classes))),
             size,
             channels,
-            tuple(mean or usual(architecture.mean)),
-            tuple(std or usual(architecture.std)),
+            as_floats(mean) or usual(architecture.mean),
+            as_floats(std) or usual(architecture.std),
             architecture.features,
         )

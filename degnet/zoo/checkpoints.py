@@ -21,7 +21,7 @@ from torch import Tensor
 from degnet.errors import DegnetError, listed
 from degnet.files import StrPath, damaged, existing
 from degnet.zoo.architectures import find_architecture
-from degnet.zoo.card import Card
+from degnet.zoo.card import Card, ClassNames
 from degnet.zoo.classifier import Classifier, blank_network
 from degnet.zoo.model_file import starts_as_safetensors
 
@@ -45,14 +45,15 @@ class Imported(NamedTuple):
 def import_checkpoint(
     path: StrPath,
     arch: str,
-    classes: Sequence[str],
+    classes: ClassNames,
     *,
     size: int | None = None,
     channels: int | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    under: str | None = None,
 ) -> Imported:
-    """Load a checkpoint strictly into `arch`, taking averaged (EMA) weights if it has them."""
+    """Load a checkpoint strictly into `arch`: the weights `under` a key, or any averaged ones."""
     card = Card.of(find_architecture(arch), classes, size, channels, mean, std)
     stored = _flatten(_read(existing(path)))
     network = blank_network(card)
@@ -68,17 +69,39 @@ def import_checkpoint(
             f"{'; '.join(nearest[:3])}{more}. Check --classes, --size, --channels and --arch, "
             "which may need to start with torchvision/."
         )
-    averaged = [prefix for prefix in fitting if AVERAGED.search(prefix)]
-    prefix, *others = averaged or fitting
+    prefix, *others = _preferred(fitting, stored, under, path)
     weights = wanted | candidates[prefix]
     if any(not _same(candidates[other], candidates[prefix]) for other in others):
         raise DegnetError(
-            f"{path} holds several models, under {listed([prefix, *others])}. Save just one."
+            f"{path} holds several models, under {_keys([prefix, *others])}. Choose with --under."
         )
     if not all(weights[key].isfinite().all() for key in wanted):
         raise DegnetError(f"{path} holds weights that are not finite. Use an earlier checkpoint.")
     network.load_state_dict({key: weights[_unwrapped(key)] for key in network.state_dict()})
-    return Imported(Classifier(network, card).check_runs(), prefix.rstrip("."), bool(averaged))
+    model = Classifier(network, card).check_runs()
+    return Imported(model, prefix.rstrip("."), _signs_of_averaging(prefix) > 0)
+
+
+def _preferred(prefixes: list[str], stored: Weights, under: str | None, path: StrPath) -> list[str]:
+    if under is not None:
+        if chosen := [each for each in prefixes if each.rstrip(".") == _unwrapped(under)]:
+            return chosen
+        raise DegnetError(f"{path} has no such model under '{under}', only {_keys(prefixes)}.")
+
+    def rank(prefix: str) -> int:
+        # Until its averaging starts, torch's AveragedModel holds the untrained weights.
+        return _signs_of_averaging(prefix) if stored.get(f"{prefix}n_averaged", 1) else -1
+
+    return [prefix for prefix in prefixes if rank(prefix) == max(map(rank, prefixes))]
+
+
+def _signs_of_averaging(prefix: str) -> int:
+    """Counted, since a wrapper named `ema` may hold both `online_model` and `ema_model`."""
+    return len(AVERAGED.findall(re.sub("(?<=[a-z])(?=[A-Z])", "_", prefix)))
+
+
+def _keys(prefixes: list[str]) -> str:
+    return listed(prefix.rstrip(".") for prefix in prefixes)
 
 
 def _inert_types() -> list[Any]:
@@ -97,6 +120,7 @@ def _inert_types() -> list[Any]:
             float,
             range,
             slice,
+            torch.torch_version.TorchVersion,
         ),
         *(np.dtype, np.ndarray, *dtypes, *numbers),
         *((each, f"numpy.core.multiarray.{each.__name__}") for each in numbers),

@@ -4,21 +4,24 @@ import copy
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from degnet.data.images import in_output_order
 from degnet.data.pixels import PIXELS_PER_BATCH, Shape, to_float, to_uint8
 from degnet.errors import DegnetError, listed
 from degnet.files import StrPath, existing, write_files
 from degnet.runtime import is_eager, mixed_precision, small_layers
 from degnet.zoo import model_file
 from degnet.zoo.architectures import find_architecture
-from degnet.zoo.card import CUSTOM, Card
+from degnet.zoo.card import CUSTOM, Card, ClassNames, as_floats
 from degnet.zoo.convolution import shortcuts
+from degnet_kernels.shortcuts import Shortcuts
 
 BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Readout(NamedTuple):
@@ -73,7 +76,10 @@ class Classifier(nn.Module):
         images = (images - self.mean) / self.std
         output = self.network(images.contiguous() if self.card.arch == CUSTOM else images)
         # Inception and its kin add auxiliary logits while they train.
-        logits: Tensor = output[0] if isinstance(output, tuple) else output
+        logits = output[0] if isinstance(output, tuple) else output
+        if not isinstance(logits, Tensor):
+            kind = type(logits).__name__
+            raise DegnetError(f"The network gives a {kind}. Make it return its logits.")
         return logits
 
     def read(self, images: Tensor) -> Readout:
@@ -111,7 +117,7 @@ class Classifier(nn.Module):
 
     def copy_to(self, device: torch.device, trainable: bool = False) -> Self:
         """An independent copy, in training mode if trainable and otherwise frozen."""
-        twin = copy.deepcopy(self).to(device).train(trainable).requires_grad_(trainable)
+        twin = _copied(self).to(device).train(trainable).requires_grad_(trainable)
         twin.zero_grad()
         # A user's own module may call .view, which channels-last tensors refuse.
         usual = is_eager() or self.card.arch == CUSTOM
@@ -123,7 +129,7 @@ class Classifier(nn.Module):
 
     def handed_back(self) -> Self:
         """A copy as users expect a module: on the CPU, contiguous, in evaluation mode."""
-        twin = copy.deepcopy(self).cpu().eval().requires_grad_(True)
+        twin = _copied(self).cpu().eval().requires_grad_(True)
         twin.zero_grad()
         for weight in twin.parameters():
             weight.data = weight.data.clone(memory_format=torch.contiguous_format)
@@ -179,7 +185,7 @@ def load(path: StrPath, network: nn.Module | None = None) -> Classifier:
         raise DegnetError(
             f"{path} holds a custom module. Open it in Python: degnet.load(path, network=...)."
         )
-    network = blank_network(card) if network is None else copy.deepcopy(network).cpu()
+    network = blank_network(card) if network is None else _copied(network).cpu()
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
@@ -189,7 +195,7 @@ def load(path: StrPath, network: nn.Module | None = None) -> Classifier:
 
 def wrap(
     network: nn.Module,
-    classes: Sequence[str],
+    classes: ClassNames,
     *,
     size: int,
     channels: int = 3,
@@ -199,6 +205,26 @@ def wrap(
     head: str | None = None,
 ) -> Classifier:
     """A classifier from a copy of any module that maps normalised images to logits."""
-    names = tuple(map(str, classes))
-    card = Card(CUSTOM, names, size, channels, tuple(mean), tuple(std), features, head)
-    return Classifier(copy.deepcopy(network).cpu().float(), card).check_runs()
+    names = tuple(map(str, in_output_order(classes)))
+    card = Card(CUSTOM, names, size, channels, as_floats(mean), as_floats(std), features, head)
+    model = Classifier(_copied(network).cpu().float(), card).check_runs()
+    _check_gives_logits(model)
+    return model
+
+
+@torch.no_grad()
+def _check_gives_logits(model: Classifier) -> None:
+    size, channels = model.shape
+    outputs = model(torch.linspace(0, 1, 2 * channels * size**2).view(2, channels, size, size))
+    if (outputs >= 0).all() and (outputs.sum(1) - 1).abs().max() < 1e-5:
+        raise DegnetError("The network gives probabilities, not logits. Remove its last softmax.")
+
+
+def _copied(module: Module) -> Module:
+    """torch refuses to copy a tensor with a history, such as an activation that a module keeps."""
+
+    def without_history(tensor: Tensor, _: object) -> Tensor | None:
+        return None if tensor.is_leaf else tensor.detach().to("cpu", copy=True)
+
+    with Shortcuts({Tensor.__deepcopy__: without_history}):
+        return copy.deepcopy(module)

@@ -64,6 +64,7 @@ def generate(
     json: opt.Json = False,
 ) -> None:
     """Train the generator; write its images, a sample sheet and their diversity."""
+    from degnet.data.load import check_no_class_folders
     from degnet.files import check_writable
     from degnet.stages.generated import GENERATED_FILES, SHEET_FILE
 
@@ -73,6 +74,7 @@ def generate(
     with progress_bars():
         source = degnet.load(model)
         drawn = load_shots(source, shots, draw, seed)
+        check_no_class_folders(out, source.classes)
         images = degnet.generate(source, drawn, method, settings=settings, seed=seed, device=device)
         figures = asdict(degnet.save_generated(source, images, out, device=device))
     if json:
@@ -105,7 +107,7 @@ def adapt(
 ) -> None:
     """Adapt a model to the domain of the shots."""
     from degnet.data.load import labelled_for
-    from degnet.data.tasks import split
+    from degnet.data.tasks import without_shots
     from degnet.files import check_writable
     from degnet.stages.cross_validate import usable_folds
 
@@ -119,22 +121,21 @@ def adapt(
     }
     with progress_bars():
         source = degnet.load(model)
-        target = labelled_for(source.classes, shots)
-        drawn = load_shots(source, target, draw, seed)
+        drawn = load_shots(source, shots, draw, seed)
         if cross_validate:
             folds = usable_folds(drawn, folds)
-        scored = labelled_for(source.classes, test, "test") if test else drawn
-        if test and draw:
-            _, scored = split(target, scored, draw, seed)
-        scored = scored.cached(source.shape)
+        given = labelled_for(source.classes, test, "test") if test else drawn
+        scored = without_shots(given, drawn, source.shape) if test else drawn
         before = degnet.evaluate(source, scored, device=device)
         adapted = degnet.adapt(source, drawn, method, generated=generated, **how)
+        adapted.save(out)
         estimate = None
         if cross_validate:
             estimate = degnet.cross_validate(source, drawn, method, folds=folds, **how)
-        adapted.save(out)
         after = degnet.evaluate(adapted, scored, device=device)
 
+    if left_out := len(given) - len(scored):
+        remark(f"{left_out:,} of the test images are shots, and were not scored.")
     if before.at_chance:
         remark(
             "The source model started at chance. If the domains are alike, check the order of "
@@ -209,16 +210,16 @@ def methods(
 ) -> None:
     """List the methods, or the default settings of one."""
     from degnet.methods.registry import find_method, method_names
-    from degnet.settings import values_of
+    from degnet.settings import plain_values
 
     if name:
-        settings = values_of(find_method(name).settings)
+        settings = plain_values(find_method(name).settings)
         return show_json(settings) if json else show_table(["setting", "default"], settings.items())
     return show_json(method_names()) if json else print(*method_names(), sep="\n")
 
 
 def load_shots(
-    model: "degnet.Classifier", source: "str | degnet.LabelledImages", draw: int | None, seed: int
+    model: "degnet.Classifier", source: str, draw: int | None, seed: int
 ) -> "degnet.LabelledImages":
     from degnet.data.load import labelled_for
     from degnet.stages.adapt import checked_shots

@@ -53,6 +53,9 @@ def import_(
     channels: opt.Channels = None,
     mean: Annotated[str | None, Option(help="As in training, such as 0.5,0.5,0.5.")] = None,
     std: Annotated[str | None, Option(help="As in training, for pixels in 0 to 1.")] = None,
+    under: Annotated[
+        str | None, Option(metavar="KEY", help="Which model to take, if the file holds several.")
+    ] = None,
     force: opt.Force = False,
     json: opt.Json = False,
 ) -> None:
@@ -69,6 +72,7 @@ def import_(
         channels=channels,
         mean=opt.numbers(mean, "--mean", float),
         std=opt.numbers(std, "--std", float),
+        under=under,
     )
     model.save(out)
     weights = "averaged (EMA) weights" if averaged else "weights"

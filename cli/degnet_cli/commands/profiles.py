@@ -124,7 +124,8 @@ def stages(
                 demo.printed_digits(), settings=demo.PRETRAINING, device=device
             )
         target = labelled_for(source.classes, target_data or demo.handwritten_digits())
-        drawn, test = split(target, own_test(source.classes, target_data, None), shots, seed)
+        test = own_test(source.classes, target_data, None)
+        drawn, test = split(target, test, shots, seed, source.shape)
         profile = profile_stages(
             source,
             drawn,

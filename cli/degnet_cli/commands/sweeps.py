@@ -59,6 +59,11 @@ def bench(
     plan = plan.with_source(arch, size).with_settings(opt.gather_settings(config, set_, effort))
     with progress_bars():
         tally = sweep.bench(plan, out, device=device, workers=workers, together=together, ray=ray)
+    if tally.superseded:
+        remark(
+            f"{tally.superseded} records of other settings or data moved to {out / 'superseded'}. "
+            "The command that made them brings them back."
+        )
     for failure in tally.failures:
         remark(failure, "Failed", "red")
     counts = {"ran": tally.ran, "reused": tally.reused, "failed": len(tally.failures)}
