@@ -1,14 +1,14 @@
 """Settings are frozen dataclasses. Options, TOML files and records all derive from them."""
 
+import csv
 import dataclasses
-import re
 import tomllib
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from degnet.errors import DegnetError, listed
 from degnet.files import StrPath, read_text
@@ -31,7 +31,10 @@ def values_of(settings: Any) -> dict[str, Any]:
 
 def plain_values(settings: Any) -> dict[str, Any]:
     """As JSON can hold them, paths and enumerations included. `override` takes them back."""
-    return dict(to_jsonable_python(values_of(settings)))
+    try:
+        return dict(to_jsonable_python(values_of(settings)))
+    except PydanticSerializationError as error:
+        raise DegnetError(f"A setting cannot be recorded ({error}). Use plain values.") from error
 
 
 def override(defaults: S, changes: Overrides | None) -> S:
@@ -40,10 +43,25 @@ def override(defaults: S, changes: Overrides | None) -> S:
     if unknown := [key for key in changes or {} if key not in values]:
         known = listed(values, most=40) or "none"
         raise DegnetError(f"Unknown setting {listed(unknown)}. The settings here are: {known}.")
-    for key, change in (changes or {}).items():
-        several = isinstance(change, str) and isinstance(values[key], tuple | list)
-        values[key] = re.findall(r"[^][(),\s]+", change) if several else change
-    return validated(type(defaults), values, "Setting")
+    values |= changes or {}
+    return validated(type(defaults), values | _as_lists(type(defaults), values), "Setting")
+
+
+def _as_lists(kind: type, values: Overrides) -> dict[str, list[str]]:
+    """Text such as `0.5,0.9` or `["a", "b"]`, split where a setting takes several values."""
+    try:
+        _adapter(kind).validate_python(values)
+    except ValidationError as error:
+        return {
+            str(each["loc"][0]): _items(each["input"])
+            for each in error.errors()
+            if each["type"] in ("tuple_type", "list_type") and isinstance(each["input"], str)
+        }
+    return {}
+
+
+def _items(text: str) -> list[str]:
+    return next(csv.reader([text.strip("[]()")], skipinitialspace=True), [])
 
 
 def validated(kind: type[S], values: Overrides, where: object) -> S:

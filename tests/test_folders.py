@@ -157,6 +157,7 @@ def test_faulty_list_names_the_cause(files, content, cause):
         ("names.json", '["zebra", "ant"]'),
         ("names.json", '{"ant": 1, "zebra": 0}'),
         ("names.json", '{"1": "ant", "0": "zebra"}'),
+        ("names.json", '{"01": "ant", "00": "zebra"}'),
     ],
 )
 def test_class_names_keep_the_order_of_the_outputs(tmp_path, name, text):
@@ -249,7 +250,7 @@ def test_a_generated_set_never_hides_class_folders(cli, files, source, shots):
 
 
 def test_splits_are_not_taken_for_classes(files):
-    for split in ("train", "Val"):
+    for split in ("train", "Val", "extra"):
         shutil.copytree("shots", files / "set" / split)
     with pytest.raises(DegnetError, match="holds the splits"):
         degnet.load_images("set")

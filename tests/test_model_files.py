@@ -75,7 +75,7 @@ def test_one_of_several_models_can_be_chosen(cli, files, source, same_weights):
     Path("names.txt").write_text("0\n1\n7")
     command = "import both.pt --arch lenet --size 16 --classes names.txt --out chosen.safetensors"
     assert "only 'ema', 'best.model'" in cli(f"{command} --under last", status=2).err
-    cli(f"{command} --under best.model")
+    assert "averaged" not in cli(f"{command} --under best.model").out
     assert same_weights(degnet.load("chosen.safetensors"), source)
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 import degnet
@@ -31,7 +31,15 @@ def test_joined_datasets_are_matched_by_name(files):
 
 @pytest.mark.parametrize("transform", [torch.tensor, lambda label: UNSORTED.index("017"[label])])
 def test_a_target_transform_is_applied_once(files, transform):
-    assert names_in(ImageFolder("shots", target_transform=transform)) == list("000111777")
+    dataset = ImageFolder("shots", target_transform=transform)
+    del dataset.targets  # as in many of torchvision's sets
+    assert names_in(dataset) == list("000111777")
+
+
+def test_a_wrapper_may_name_the_classes(shots):
+    joined = ConcatDataset([TensorDataset(shots.images, shots.labels)] * 2)
+    joined.classes = shots.classes
+    assert names_in(Subset(joined, range(18))) == [shots.classes[n] for n in shots.labels] * 2
 
 
 def test_paths_serve_as_images(files, source):
@@ -54,10 +62,12 @@ def test_a_dataset_can_be_predicted_and_pretrained_on(files, source, same_weight
 def test_one_image_gives_one_prediction(files, source):
     image = Image.open(next(files.glob("shots/7/*"))).convert("RGB")
     (expected,), pixels = degnet.predict(source, [image]), np.asarray(image)
-    for given in [image, pixels, pixels[..., 0], pixels[..., :1], pixels[None, ..., 0]]:
+    for given in [image, pixels, pixels[..., :1], pixels[None, ..., 0]]:
         assert degnet.predict(source, given) == [expected]
     with pytest.raises(DegnetError, match="one colour image or three grey"):
         degnet.predict(source, pixels.transpose(2, 0, 1))
+    with pytest.raises(DegnetError, match="not a batch"):
+        degnet.predict(source, np.zeros((30, 256)))
     with pytest.raises(DegnetError, match="no image"):
         degnet.predict(source, [None])
 

@@ -22,6 +22,7 @@ from degnet.experiments.suite import BUILT_IN, load_suite
 from degnet.experiments.workers import open_pool
 from degnet.methods.method import Method
 from degnet.methods.registry import METHODS
+from degnet.settings import override
 
 SUITE = """
 tasks = [{ name = "print-hand", source = "printed.npz", target = "handwritten.npz" }]
@@ -90,9 +91,17 @@ def test_held_out_scores_stay_out_of_the_mean(cli, suite):
     assert titles == ["Mean of all 2 cells (%)", "Mean of all 2 cells (held out) (%)"]
 
 
-def test_a_broken_test_image_is_named_before_any_training(cli, suite):
+def test_a_refused_sweep_leaves_the_records_in_place(cli, suite):
+    cli(f"{BENCH} out --seeds 1")
+    before = accuracies("out")
+    assert "fewer than 999" in cli(f"{BENCH} out --shots 1,999", status=2, steps=4).err
+    assert accuracies("out") == before
+
+
+@pytest.mark.parametrize("role", ["test", "unlabeled"])
+def test_a_broken_image_is_named_before_any_training(cli, suite, role):
     Path("shots/0/broken.png").write_text("no image")
-    Path("suite.toml").write_text(SUITE.replace('en.npz"', 'en.npz", test = "shots"'))
+    Path("suite.toml").write_text(SUITE.replace('en.npz"', f'en.npz", {role} = "shots"'))
     assert "broken.png" in cli(f"{BENCH} out", status=2).err
     assert not Path("out/sources").exists()
 
@@ -114,7 +123,9 @@ class Mode(Enum):
 class RichSettings:
     notes: Path = Path("notes.txt")
     mode: Mode = Mode.SOFT
-    betas: tuple[float, float] = (0.9, 0.99)
+    betas: tuple[float, float] | None = None
+    layers: tuple[str, ...] | str = ("head",)
+    names: tuple[str, ...] = ()
 
 
 def test_own_settings_may_be_paths_enumerations_and_tuples(cli, suite, monkeypatch):
@@ -126,6 +137,8 @@ def test_own_settings_may_be_paths_enumerations_and_tuples(cli, suite, monkeypat
     run = "run printed.npz handwritten.npz --shots 1 --method own --set source.steps=1"
     cli(run, betas="[0.5, 0.6]")
     assert seen == [RichSettings(betas=(0.5, 0.6))] * 2
+    worded = override(RichSettings(), {"layers": "all", "names": '["a b", "c"]'})
+    assert (worded.layers, worded.names) == ("all", ("a b", "c"))
 
 
 def test_a_method_that_cannot_be_imported_is_named(cli, monkeypatch):

@@ -75,7 +75,9 @@ def checked_labels(
     if len(numbers) != count or not count:
         raise DegnetError(f"{name}: {count} images and {len(numbers)} labels. Give one each.")
     if not len(classes):
-        raise DegnetError(f"{name} names no classes. List them in `classes`.")
+        raise DegnetError(
+            f"{name} does not name its labels. Give it `classes`, and leave them as numbered there."
+        )
     if numbers.dtype.kind not in "iuf" or not np.isin(numbers, range(len(classes))).all():
         raise DegnetError(f"{name}: labels must be whole numbers from 0 to {len(classes) - 1}.")
     names = (each.decode() if isinstance(each, bytes) else str(each) for each in classes)

@@ -1,5 +1,6 @@
 """Images that arrive as a torch Dataset."""
 
+import copy
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -40,18 +41,22 @@ def from_dataset(dataset: Any, classes: Sequence[object]) -> LabelledImages:
 
 
 def _origin(dataset: Any, row: int) -> tuple[Any, int]:
-    """The innermost set that a row comes from, and its place there."""
+    """The innermost set with `classes` that a row comes from, and its place there."""
+    inner = dataset, row
     if isinstance(dataset, Subset):
-        return _origin(dataset.dataset, int(dataset.indices[row]))
-    if isinstance(dataset, ConcatDataset):
+        inner = _origin(dataset.dataset, int(dataset.indices[row]))
+    elif isinstance(dataset, ConcatDataset):
         row %= len(dataset)
         part = bisect_right(dataset.cumulative_sizes, row)
-        return _origin(dataset.datasets[part], row - [0, *dataset.cumulative_sizes][part])
-    return dataset, row
+        inner = _origin(dataset.datasets[part], row - [0, *dataset.cumulative_sizes][part])
+    return inner if hasattr(inner[0], "classes") else (dataset, row)
 
 
 def _renumbers(dataset: Any, places: Sequence[int], labels: list[int]) -> bool:
     """Whether a `target_transform` has changed the labels, so that `classes` does not name them."""
-    if not (getattr(dataset, "target_transform", None) and hasattr(dataset, "targets")):
+    if not getattr(dataset, "target_transform", None) or isinstance(dataset, Iterable):
         return False
-    return [int(dataset.targets[place]) for place in places] != labels
+    plain = copy.copy(dataset)
+    plain.target_transform = None
+    one_of_each = dict(zip(labels, places, strict=True))
+    return any(plain[place][1] != label for label, place in one_of_each.items())

@@ -72,9 +72,9 @@ def load_folder(folder: Path) -> LabelledImages:
     paths = [path for _, files in found for path in files]
     if not paths:
         raise DegnetError(f"{folder} has no class folders with images. Make one for each class.")
-    if len(found) > 1 and {name.casefold() for name, _ in found} <= SPLIT_NAMES:
-        splits = listed(name for name, _ in found)
-        raise DegnetError(f"{folder} holds the splits {splits}, not classes. Give one of them.")
+    splits = [name for name, _ in found if name.casefold() in SPLIT_NAMES]
+    if len(splits) > max(1, len(found) / 2):
+        raise DegnetError(f"{folder} holds the splits {listed(splits)}, not classes. Give one.")
     suffixes = _image_suffixes()
     files = [entry.name for entry in _entries(folder) if not entry.is_dir()]
     if loose := [name for name in files if Path(name).suffix.lower() in suffixes]:

@@ -53,7 +53,9 @@ class LabelledImages:
     def cached(self, shape: Shape) -> Self:
         """For images that are read more than once: decoded, unless they are too many to hold."""
         fits = len(self) * shape.channels * shape.size**2 <= CACHED_BYTES
-        return self.decoded(shape) if fits else self
+        sizes = self.images.shape[1:] if isinstance(self.images, Tensor) else None
+        ready = sizes == (shape.channels, shape.size, shape.size)
+        return self.decoded(shape) if fits and not ready else self
 
     def matched(self, classes: Sequence[str]) -> Self:
         """The same images, numbered as in `classes`. Names decide, never positions."""
@@ -118,7 +120,7 @@ def in_output_order(names: Iterable[Any]) -> list[Any]:
         return list(names)
     by_name = all(isinstance(value, Integral) for value in names.values())
     pairs = {at: name for name, at in names.items()} if by_name else names
-    numbered = {str(at): name for at, name in pairs.items()}
+    numbered = {str(at).lstrip("0") or "0": name for at, name in pairs.items()}
     if numbered.keys() != set(map(str, range(len(names)))):
         raise DegnetError("A mapping of class names must give each its own output, from 0.")
     return [numbered[str(at)] for at in range(len(names))]

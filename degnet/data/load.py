@@ -79,7 +79,7 @@ def load_pictures(source: Unlabelled) -> Pictures:
         source = [each[0] if isinstance(each, tuple | list) else each for each in items_of(source)]
     if _is_batch(source):
         return as_pixels(source, "the images")
-    single = isinstance(source, str) or getattr(source, "ndim", 0) > 1
+    single = isinstance(source, str) or getattr(source, "ndim", 0) == 3
     places: list[Any] = [source] if single or not isinstance(source, Iterable) else list(source)
     pictures = [picture for place in places for picture in _pictures_in(place)]
     if not pictures:
@@ -88,14 +88,14 @@ def load_pictures(source: Unlabelled) -> Pictures:
 
 
 def _is_batch(source: Any) -> bool:
-    """Three axes are grey images, unless one of the outer two can be the colours of one image."""
+    """An array is, unless it has three axes and an outer one can be the colours of one image."""
     shape = tuple(getattr(source, "shape", ()))
     if len(shape) == 3 and shape[0] == 3:
         raise DegnetError(
             f"Shape {shape} may be one colour image or three grey ones. Give a list of images, "
             "or all four axes."
         )
-    return len(shape) > 3 or (len(shape) == 3 and shape[2] > 4)
+    return shape[2] > 4 if len(shape) == 3 else len(shape) > 1
 
 
 def _pictures_in(place: Any) -> Sequence[Path | Tensor]:

@@ -10,7 +10,7 @@ import torch
 from degnet.data.images import LabelledImages
 from degnet.data.load import labelled_for
 from degnet.data.pixels import to_float
-from degnet.data.tasks import own_test, split
+from degnet.data.tasks import own_test, without_shots
 from degnet.methods.registry import settings_by_method
 from degnet.pictures import MOST_ROWS, contact_sheet, literal, panels, show, tiled
 from degnet.runtime import Device
@@ -87,7 +87,8 @@ class Study:
         """DEG-Net's Figure 1b: real images stand in for generated ones, as a yardstick."""
         # Target images that join in must not be among those scored.
         most = self.shots_a_class + max(amounts)
-        joining, (_, scored) = self.images.drawn(most, self.seed), self._split(test, most)
+        joining = self.images.drawn(most, self.seed)
+        scored = without_shots(self._test(test), self.images.take(joining), self.model.shape)
         pools = {
             "source": labelled_for(self.model.classes, source),
             "target": self.images.take(joining & ~self.images.drawn(self.shots_a_class, self.seed)),
@@ -115,8 +116,9 @@ class Study:
         """TOHAN's Figure 8."""
         from sklearn.manifold import TSNE
 
-        _, scored = self._split(test, self.shots_a_class)
+        scored = self._test(test)
         scored = scored.take(scored.shuffled_ranks(self.seed) < POINTS_A_CLASS)
+        scored = without_shots(scored, self.shots, self.model.shape)
         pixels = scored.pixels(self.model.shape)
         chosen = settings_by_method(methods, self.settings)
         figure, axes = panels(len(chosen), 4, (3.4, 3.4))
@@ -136,9 +138,8 @@ class Study:
     def _how(self, settings: Overrides) -> dict[str, Any]:
         return {"settings": settings, "seed": self.seed, "device": self.device}
 
-    def _split(self, test: str | None, shots: int) -> tuple[LabelledImages, LabelledImages]:
-        scored = own_test(self.model.classes, self.target, test)
-        return split(self.images, scored, shots, self.seed, self.model.shape)
+    def _test(self, test: str | None) -> LabelledImages:
+        return own_test(self.model.classes, self.target, test) or self.images
 
     def _generated(self, methods: Sequence[str]) -> dict[str, LabelledImages]:
         return {

@@ -67,6 +67,10 @@ def record_path(folder: Path, plan: Plan) -> Path:
     return folder / "records" / plan.file_name
 
 
+def is_recorded(folder: Path, plan: Plan) -> bool:
+    return record_path(folder, plan).exists() or (folder / "superseded" / plan.file_name).exists()
+
+
 def write_record(folder: Path, record: Record) -> None:
     write_files({record_path(folder, record.plan): seal("result", asdict(record)).encode()})
 

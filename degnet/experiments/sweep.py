@@ -13,7 +13,7 @@ from degnet.data.images import LabelledImages, digest
 from degnet.data.load import load_pictures
 from degnet.data.pixels import Pictures, Shape, stack
 from degnet.data.tasks import Task, load_task, split
-from degnet.experiments.records import Plan, record_path, shelve_others, write_record
+from degnet.experiments.records import Plan, is_recorded, record_path, shelve_others, write_record
 from degnet.experiments.suite import Suite, TaskEntry
 from degnet.experiments.trial import Trial, run_trials
 from degnet.experiments.workers import Pool, open_pool
@@ -72,12 +72,11 @@ def bench(
     folder = Path(out).expanduser()
     jobs = [job for entry in suite.tasks for job in _jobs(suite, entry)]
     check_writable(record_path(folder, jobs[0].plan), force=True)
+    missing = _decoded([job for job in jobs if not is_recorded(folder, job.plan)], max(suite.shots))
     superseded = shelve_others(folder, {job.plan.cell: job.plan.conditions for job in jobs})
-    missing = [job for job in jobs if not record_path(folder, job.plan).exists()]
     tally = Tally(reused=len(jobs) - len(missing), superseded=superseded)
     if not missing:
         return tally
-    missing = _decoded(missing, max(suite.shots))
     with open_pool(device, 1 if len(missing) == 1 else workers, ray) as pool:
         trials = _trials(missing, _sources(missing, folder, pool), folder, tally)
         groups = [trials[start : start + together] for start in range(0, len(trials), together)]
@@ -125,7 +124,13 @@ def _decoded(jobs: list[_Job], most_shots: int) -> list[_Job]:
         split(target, test, most_shots, 0, shape)
         return Task(task.source, target, test)
 
-    return [job._replace(task=ready(job.task, job.shape)) for job in jobs]
+    given = {job.plan.task: job for job in jobs}
+    extras = {
+        name: stack(job.unlabeled, job.shape)
+        for name, job in given.items()
+        if job.unlabeled is not None
+    }
+    return [_Job(job.plan, ready(job.task, job.shape), extras.get(job.plan.task)) for job in jobs]
 
 
 def _pretrain(data: LabelledImages, recipe: dict[str, Any], device: torch.device) -> Classifier:
@@ -155,16 +160,13 @@ def _trials(
     jobs: list[_Job], sources: dict[Path, Classifier | Exception], folder: Path, tally: Tally
 ) -> list[Trial]:
     draw = cache(LabelledImages.drawn)
-    extras: dict[str, torch.Tensor] = {}
     trials = []
     for job in jobs:
         plan, source = job.plan, sources[job.source_path(folder)]
         if isinstance(source, Exception):
             tally.fail(plan, f"its source model failed: {source}")
             continue
-        if job.unlabeled is not None and plan.task not in extras:
-            extras[plan.task] = stack(job.unlabeled, source.shape)
-        extra = extras.get(plan.task) if find_method(plan.recipe).takes_unlabeled else None
+        extra = job.unlabeled if find_method(plan.recipe).takes_unlabeled else None
         # A trial travels to its worker, so it takes only the shots of the target's many images.
         target, test = job.task.target, job.task.test or job.task.target
         drawn = draw(target, plan.shots, plan.seed)

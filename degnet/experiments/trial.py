@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from degnet.data.images import LabelledImages
+from degnet.data.pixels import Pictures
 from degnet.data.tasks import without_shots
 from degnet.errors import DegnetError
 from degnet.experiments.records import Plan, Record
@@ -30,7 +31,7 @@ class Trial:
     drawn: Tensor
     """Marks the shots among the target's images."""
     test: LabelledImages
-    unlabeled: Tensor | None
+    unlabeled: Pictures | None
 
     def run(self, device: torch.device) -> Record:
         test = without_shots(self.test, self.shots, self.source.shape)

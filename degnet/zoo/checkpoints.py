@@ -69,7 +69,9 @@ def import_checkpoint(
             f"{'; '.join(nearest[:3])}{more}. Check --classes, --size, --channels and --arch, "
             "which may need to start with torchvision/."
         )
-    prefix, *others = _preferred(fitting, stored, under, path)
+    ranks = {prefix: _signs_of_averaging(prefix, stored) for prefix in fitting}
+    preferred = [prefix for prefix in fitting if ranks[prefix] == max(ranks.values())]
+    prefix, *others = preferred if under is None else [_named(under, fitting, path)]
     weights = wanted | candidates[prefix]
     if any(not _same(candidates[other], candidates[prefix]) for other in others):
         raise DegnetError(
@@ -79,24 +81,20 @@ def import_checkpoint(
         raise DegnetError(f"{path} holds weights that are not finite. Use an earlier checkpoint.")
     network.load_state_dict({key: weights[_unwrapped(key)] for key in network.state_dict()})
     model = Classifier(network, card).check_runs()
-    return Imported(model, prefix.rstrip("."), _signs_of_averaging(prefix) > 0)
+    return Imported(model, prefix.rstrip("."), prefix in preferred and ranks[prefix] > 0)
 
 
-def _preferred(prefixes: list[str], stored: Weights, under: str | None, path: StrPath) -> list[str]:
-    if under is not None:
-        if chosen := [each for each in prefixes if each.rstrip(".") == _unwrapped(under)]:
-            return chosen
-        raise DegnetError(f"{path} has no such model under '{under}', only {_keys(prefixes)}.")
-
-    def rank(prefix: str) -> int:
-        # Until its averaging starts, torch's AveragedModel holds the untrained weights.
-        return _signs_of_averaging(prefix) if stored.get(f"{prefix}n_averaged", 1) else -1
-
-    return [prefix for prefix in prefixes if rank(prefix) == max(map(rank, prefixes))]
+def _named(key: str, prefixes: list[str], path: StrPath) -> str:
+    for prefix in prefixes:
+        if prefix.rstrip(".") == _unwrapped(key):
+            return prefix
+    raise DegnetError(f"{path} has no such model under '{key}', only {_keys(prefixes)}.")
 
 
-def _signs_of_averaging(prefix: str) -> int:
+def _signs_of_averaging(prefix: str, stored: Weights) -> int:
     """Counted, since a wrapper named `ema` may hold both `online_model` and `ema_model`."""
+    if not stored.get(f"{prefix}n_averaged", 1):
+        return -1  # torch's AveragedModel still holds the untrained weights
     return len(AVERAGED.findall(re.sub("(?<=[a-z])(?=[A-Z])", "_", prefix)))
 
 

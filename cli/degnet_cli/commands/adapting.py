@@ -210,10 +210,10 @@ def methods(
 ) -> None:
     """List the methods, or the default settings of one."""
     from degnet.methods.registry import find_method, method_names
-    from degnet.settings import plain_values
+    from degnet.settings import plain_values, values_of
 
     if name:
-        settings = plain_values(find_method(name).settings)
+        settings = (plain_values if json else values_of)(find_method(name).settings)
         return show_json(settings) if json else show_table(["setting", "default"], settings.items())
     return show_json(method_names()) if json else print(*method_names(), sep="\n")
 
