@@ -48,14 +48,14 @@ class LabelledImages:
         return stack(self.images, shape)
 
     def decoded(self, shape: Shape) -> Self:
-        return replace(self, images=self.pixels(shape))
+        sizes = self.images.shape[1:] if isinstance(self.images, Tensor) else None
+        ready = sizes == (shape.channels, shape.size, shape.size)
+        return self if ready else replace(self, images=self.pixels(shape))
 
     def cached(self, shape: Shape) -> Self:
         """For images that are read more than once: decoded, unless they are too many to hold."""
         fits = len(self) * shape.channels * shape.size**2 <= CACHED_BYTES
-        sizes = self.images.shape[1:] if isinstance(self.images, Tensor) else None
-        ready = sizes == (shape.channels, shape.size, shape.size)
-        return self.decoded(shape) if fits and not ready else self
+        return self.decoded(shape) if fits else self
 
     def matched(self, classes: Sequence[str]) -> Self:
         """The same images, numbered as in `classes`. Names decide, never positions."""

@@ -40,7 +40,8 @@ def _entries(path: Path) -> Iterator[tuple[str, Path, str]]:
         paths = [at for at, heading in enumerate(headings) if heading in PATH_HEADINGS]
         labels = [at for at, heading in enumerate(headings) if heading in LABEL_HEADINGS]
         if paths and (labels or one_column):
-            path_column, label_column, rows = paths[0], [*labels, 1][0], rows[position + 1 :]
+            path_column, rows = paths[0], rows[position + 1 :]
+            label_column = labels[0] if labels else label_column
             break
     if not rows:
         raise DegnetError(f"{path} lists no images. Give a path and a label on each line.")

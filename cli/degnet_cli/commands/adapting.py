@@ -213,8 +213,10 @@ def methods(
     from degnet.settings import plain_values, values_of
 
     if name:
-        settings = (plain_values if json else values_of)(find_method(name).settings)
-        return show_json(settings) if json else show_table(["setting", "default"], settings.items())
+        settings = find_method(name).settings
+        if json:
+            return show_json(plain_values(settings))
+        return show_table(["setting", "default"], values_of(settings).items())
     return show_json(method_names()) if json else print(*method_names(), sep="\n")
 
 
