@@ -100,7 +100,8 @@ class InADictionary(nn.Module):
 @pytest.mark.parametrize(
     ("ending", "options", "cause"),
     [
-        (nn.Softmax(1), {}, "probabilities, not logits"),
+        (nn.Softmax(1), {}, "not logits. Remove its last softmax"),
+        (nn.Sigmoid(), {}, "not logits. Remove its last sigmoid"),
         (InADictionary(), {}, "gives a dict"),
         (nn.Identity(), {"size": (16, 16)}, "one number"),
         (nn.Identity(), {"classes": {"0", "1", "7"}}, "as a list"),
@@ -110,6 +111,10 @@ class InADictionary(nn.Module):
 def test_wrap_names_what_would_go_wrong(ending, options, cause):
     with pytest.raises(DegnetError, match=cause):
         wrapped(linear(ending), **options)
+
+
+def test_a_sigmoid_inside_a_network_is_no_fault():
+    assert wrapped(linear(nn.Sigmoid(), nn.Linear(3, 3))).classes == UNSORTED
 
 
 class KeepsActivations(nn.Module):

@@ -215,9 +215,17 @@ def wrap(
 @torch.no_grad()
 def _check_gives_logits(model: Classifier) -> None:
     size, channels = model.shape
-    outputs = model(torch.linspace(0, 1, 2 * channels * size**2).view(2, channels, size, size))
-    if (outputs >= 0).all() and (outputs.sum(1) - 1).abs().max() < 1e-5:
-        raise DegnetError("The network gives probabilities, not logits. Remove its last softmax.")
+    squashed: list[Tensor] = []
+
+    def watch(input: Tensor, **_: object) -> None:
+        squashed.append(input.sigmoid().flatten())
+
+    with Shortcuts({torch.sigmoid: watch, Tensor.sigmoid: watch}):
+        outputs = model(torch.linspace(0, 1, 2 * channels * size**2).view(2, channels, size, size))
+    ends_in_softmax = (outputs >= 0).all() and (outputs.sum(1) - 1).abs().max() < 1e-5
+    if ends_in_softmax or any(map(outputs.flatten().equal, squashed)):
+        ending = "softmax" if ends_in_softmax else "sigmoid"
+        raise DegnetError(f"The network gives probabilities, not logits. Remove its last {ending}.")
 
 
 def _copied(module: Module) -> Module:
