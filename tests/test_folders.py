@@ -240,6 +240,14 @@ def test_shots_copied_out_of_the_test_set_are_not_scored(
     assert "9 of the test images are shots" in result.err
 
 
+def test_a_run_says_how_many_test_images_were_shots(cli, files):
+    run = "run printed.npz handwritten.npz --shots 2 --method wa --set source.steps=1 --json"
+    result = cli(f"{run} --test handwritten.npz")
+    assert result.json["shots_in_test"] == 6
+    assert "6 of the test images are shots" in result.err
+    assert "are shots" not in cli(run).err
+
+
 def test_a_generated_set_never_hides_class_folders(cli, files, source, shots):
     assert "class folders" in cli("generate source.safetensors shots --out shots", status=2).err
     degnet.save_generated(source, shots, ".")

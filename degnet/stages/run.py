@@ -34,6 +34,8 @@ class Outcome:
     test_images: int
     reused: tuple[str, ...]
     """The stages that were found finished."""
+    shots_in_test: int = 0
+    """Images of the task's own test set that equal a shot, and were not scored."""
 
 
 def run(
@@ -106,9 +108,9 @@ def run(
 
     before, after = (evaluate(each, test, device=device) for each in (source, load(adapted_path)))
     reused = tuple(stage for stage, done in finished.items() if done)
-    outcome = Outcome(
-        before.accuracy, after.accuracy, method, shots, seed, card.classes, len(test), reused
-    )
+    accuracies = before.accuracy, after.accuracy
+    left_out = 0 if task.test is None else len(task.test) - len(test)
+    outcome = Outcome(*accuracies, method, shots, seed, card.classes, len(test), reused, left_out)
     picture = overview(drawn, generated, card.shape, before.accuracy, after.accuracy)
     write_files({result_path: json_bytes(asdict(outcome)), picture_path: png_bytes(picture)})
     return outcome

@@ -134,8 +134,7 @@ def adapt(
             estimate = degnet.cross_validate(source, drawn, method, folds=folds, **how)
         after = degnet.evaluate(adapted, scored, device=device)
 
-    if left_out := len(given) - len(scored):
-        remark(f"{left_out:,} of the test images are shots, and were not scored.")
+    _remark_on_shots_in_test(len(given) - len(scored))
     if before.at_chance:
         remark(
             "The source model started at chance. If the domains are alike, check the order of "
@@ -230,7 +229,13 @@ def load_shots(
     return checked_shots(model, images.draw(draw, seed) if draw else images)
 
 
+def _remark_on_shots_in_test(count: int) -> None:
+    if count:
+        remark(f"{count:,} of the test images are shots, and were not scored.")
+
+
 def _show_outcome(task: str, outcome: "Outcome", out: Path | None, json: bool) -> None:
+    _remark_on_shots_in_test(outcome.shots_in_test)
     if json:
         return show_json(asdict(outcome) | {"out": out and str(out)})
     title = f"{task}: {outcome.method}, {outcome.shots}-shot, {outcome.test_images:,} test images"
