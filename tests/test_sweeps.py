@@ -79,7 +79,7 @@ def test_methods_from_other_source_models_are_reported_apart(cli, suite):
     assert "2 records of other settings or data moved" in again.err
     cells = cli("report out --baseline wa --json").json
     tasks = {each["method"]: each["task"] for each in cells}
-    assert sorted(tasks.values()) == [f"print-hand (setup {n} of 2)" for n in (1, 2)]
+    assert tasks == {"tuned": "print-hand (source.steps=1)", "wa": "print-hand (source.steps=10)"}
     assert {each["difference"] for each in cells} == {None}
     assert "Mean of all" not in cli("report out").out
 

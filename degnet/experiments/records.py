@@ -42,9 +42,12 @@ class Plan:
         return fingerprint(self.cell, self.recipe, self.settings, self.source, self.data)
 
     @property
-    def setup(self) -> str:
+    def setup(self) -> dict[str, object]:
         """The same for runs whose methods start alike, and so may be compared."""
-        return fingerprint(self.source, self.data)
+        source = dict(self.source)
+        source |= source.pop("settings", {})
+        images = {f"{role} images": digest[:8] for role, digest in self.data.items()}
+        return {f"source.{name}": value for name, value in source.items()} | images
 
     @property
     def file_name(self) -> str:

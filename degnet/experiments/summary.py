@@ -69,14 +69,17 @@ def summarise(records: Sequence[Record], baseline: str | None = None) -> list[Su
 
 
 def _placed(records: Sequence[Record]) -> Iterator[tuple[Cell, Record]]:
-    """Runs on other source models or data get a table of their own."""
-    setups: dict[str, set[str]] = defaultdict(set)
+    """Runs on other source models or data get a table of their own, titled with what differs."""
+    tasks: dict[str, list[Record]] = defaultdict(list)
     for record in records:
-        setups[record.plan.task].add(record.plan.setup)
-    for record in records:
-        cell, known = record.plan.cell, sorted(setups[record.plan.task])
-        mark = f" (setup {known.index(record.plan.setup) + 1} of {len(known)})" * (len(known) > 1)
-        yield cell._replace(task=cell.task + mark), record
+        tasks[record.plan.task].append(record)
+    for task, runs in tasks.items():
+        setups = [run.plan.setup for run in runs]
+        names = sorted(set().union(*setups))
+        varying = [name for name in names if len({str(each.get(name)) for each in setups}) > 1]
+        for run, setup in zip(runs, setups, strict=True):
+            mark = ", ".join(f"{name}={setup.get(name)}" for name in varying)
+            yield run.plan.cell._replace(task=f"{task} ({mark})" if mark else task), run
 
 
 def t_margin(values: Sequence[float]) -> float | None:
