@@ -189,9 +189,10 @@ def test_names_stay_text(cli, files, source, shots, write_folder):
     assert "'=1+1" in {row["label"] for row in rows}
 
 
-def test_help_needs_no_torch():
-    script = "import sys, degnet_cli.app; assert not {'torch', 'numpy'} & set(sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "degnet_cli", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert {"typer", "torch", "numpy", "rich"} & set(imported) == {"typer"}
 
 
 def test_every_public_name_can_be_imported():

@@ -61,6 +61,7 @@ def test_every_help_has_an_example_and_fits(cli, monkeypatch, name):
     shown = cli([*name.split()[1:], "--help"]).out
     assert re.search(r"Example:\s+degnet ", shown)
     assert max(map(len, shown.splitlines())) <= 80
+    assert not re.search(r"\w\.\.\.$", shown, re.MULTILINE), "a summary is cut short"
 
 
 def shell_examples(page):

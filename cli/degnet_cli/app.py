@@ -20,10 +20,12 @@ def _program(summary: str, commands: Commands) -> Typer:
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # Typer's panels would double the time that help takes.
     )
     for command, arguments in commands:
         name = command.__name__.rstrip("_").replace("_", "-")
-        program.command(name, epilog=example(arguments))(command)
+        headline = (command.__doc__ or "").partition("\n")[0]  # Given so, it is never cut short.
+        program.command(name, short_help=headline, epilog=example(arguments))(command)
     return program
 
 

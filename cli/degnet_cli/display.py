@@ -1,24 +1,28 @@
-"""Results go to stdout; progress and remarks to stderr. Users' text is never markup."""
+"""Results go to stdout; progress and remarks to stderr. Users' text is never markup.
+
+rich is imported late, since help does without it.
+"""
 
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from degnet.progress import reporting
 from degnet.text import printable
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 PIPED_WIDTH = 10_000
 
 
-def _console(stderr: bool = False) -> Console:
+def _console(stderr: bool = False) -> "Console":
     """Nothing wraps in a pipe, so that paths stay whole."""
+    from rich.console import Console
+
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else PIPED_WIDTH
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
@@ -28,6 +32,8 @@ def say(message: str) -> None:
 
 
 def remark(message: str, label: str = "Note", style: str = "yellow") -> None:
+    from rich.text import Text
+
     _console(stderr=True).print(Text.assemble((f"{label}: ", style), printable(message)))
 
 
@@ -39,6 +45,10 @@ def show_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", left: int = 1
 ) -> None:
     """The first `left` columns hold names, and the rest figures."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for column, heading in enumerate(headings):
         justify = "left" if column < left else "right"

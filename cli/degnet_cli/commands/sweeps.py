@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-from rich.text import Text
 from typer import Argument, Exit, Option
 
 from degnet.text import printable
@@ -84,6 +83,8 @@ def report(
     json: opt.Json = False,
 ) -> None:
     """Show a sweep's tables; write them as Markdown, LaTeX, CSV and JSON, with a plot."""
+    from rich.text import Text
+
     from degnet.experiments.records import read_records
     from degnet.experiments.report import write_report
     from degnet.experiments.summary import summarise
