@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from degnet_kernels import chunked, gradients, ops
-from degnet_kernels.chunked.l1 import CDIST_WIDTH
+from degnet_kernels.chunked.l1 import LONG_AXIS
 from degnet_kernels.dispatch import backend
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-TINY_WORK = 1 << 19  # below this, any Python in the backward pass costs more than the arithmetic
+TINY_WORK = 200_000  # below this, any Python in the backward pass costs more than the arithmetic
 CDIST_ROWS = 384  # over more rows, the gradient of `cdist` is slower than ours
 
 
@@ -62,7 +62,7 @@ def _suits_cdist(x: Tensor, y: Tensor) -> bool:
         return False
     (batch, n, width), m = x.shape, y.shape[1]
     tiny = batch * n * m * width <= TINY_WORK
-    few_narrow_rows = width < CDIST_WIDTH and max(n, m) <= CDIST_ROWS
+    few_narrow_rows = width < LONG_AXIS and max(n, m) <= CDIST_ROWS
     return (tiny or few_narrow_rows) and backend(x, y) is chunked
 
 

@@ -3,6 +3,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import degnet_kernels
+
 from .checks import (
     assert_matches_formula,
     assert_near,
@@ -60,6 +62,25 @@ def test_torch_chunks_join_up(torch_backend, name, weighted, sizes):
     batch, n, m, width = sizes
     x, y = rows(batch, n, width), rows(batch, m, width)
     assert_matches_formula(torch_backend, name, x, y, weighted=weighted)
+
+
+@both_distances
+@pytest.mark.parametrize("needs", [(True, True), (True, False), (False, True)])
+@pytest.mark.parametrize("sizes", [(2, 5, 3, 64), (2, 260, 300, 17), (1, 270, 9, 131)], ids=str)
+def test_each_torch_route_handles_ties(torch_backend, monkeypatch, weighted, needs, sizes):
+    monkeypatch.setattr("degnet_kernels.chunked.l1.chunk_elements", lambda x: 100_000)
+    batch, *counts, width = sizes
+    x, y = (
+        torch.randn(batch, count, width).relu().requires_grad_(need)
+        for count, need in zip(counts, needs, strict=True)
+    )
+    assert_matches_formula(torch_backend, "pairwise_l1", x, y, weighted=weighted)
+
+
+def test_torch_gradients_keep_their_digits_over_many_rows():
+    x, y = torch.ones(1, 16, requires_grad=True), torch.zeros(20_000, 16)
+    degnet_kernels.pairwise_l1(x, y).mean().backward()
+    assert_near(x.grad, torch.ones(1, 16), 1e-5)
 
 
 @both_functions
