@@ -83,6 +83,7 @@ CALLS = {
     "pooling": lambda: layer(nn.MaxPool2d(2), 160, 32, 24, 24),
     "from images": lambda: layer(nn.Conv2d(3, 64, 5), 16, 3, 28, 28),
     "to images": lambda: layer(nn.ConvTranspose2d(320, 30, 4, 2, 1, groups=10), 32, 320, 14, 14),
+    "to grey images": lambda: layer(nn.ConvTranspose2d(32, 1, 4, 2, 1), 3, 32, 7, 7),
     "squash": lambda: layers.squash(empty(320, 1, 28, 28), 0.55),
     "doubt": lambda: layers.squared_doubt(empty(320, 10), empty(320, dtype=torch.int64)),
     "adam": lambda: adam(1, 64, 5000),
@@ -136,3 +137,10 @@ def test_no_tf32_and_no_atomics(compile_for, call):
     """The one would lose digits, and the other would make results vary between calls."""
     for kernel in compile_for("sm_90", CALLS[call]):
         assert not re.search(r"\.tf32|\b(atom|red)\.global", kernel.asm["ptx"])
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_no_packed_integer_arithmetic(compile_for, call):
+    """ptxas 12.8 turns `add.s16x2` of a constant into an addition of zero."""
+    for kernel in compile_for("sm_90", CALLS[call]):
+        assert not re.search(r"\.[su]16x2", kernel.asm["ptx"]), kernel.name

@@ -37,15 +37,17 @@ LAYERS = {
     "pool": (lambda: nn.MaxPool2d(2), (3, 24, 6, 10)),
     "from grey": (lambda: nn.Conv2d(1, 32, 5, bias=False), (3, 1, 12, 12)),
     "from colour": (lambda: nn.Conv2d(3, 16, 3, stride=2, padding=1), (9, 3, 8, 8)),
+    "to grey": (lambda: nn.Conv2d(32, 1, 3, padding=1), (3, 32, 7, 7)),
     "to colour": (lambda: nn.Conv2d(32, 3, 3, padding=1), (3, 32, 7, 7)),
     "doubling": (lambda: nn.ConvTranspose2d(32, 3, 4, 2, 1), (3, 32, 7, 7)),
+    "doubling, grey": (lambda: nn.ConvTranspose2d(32, 1, 4, 2, 1), (3, 32, 7, 7)),
+    "tripling": (lambda: nn.ConvTranspose2d(16, 1, 6, 3, 1), (2, 16, 5, 5)),
     "doubling, grouped": (lambda: nn.ConvTranspose2d(64, 6, 4, 2, 1, groups=2), (3, 64, 7, 7)),
 }
 UNSUITED = {
     "overlapping pool": (lambda: nn.MaxPool2d(3, 2, 1), (2, 8, 6, 6)),
     "odd pool": (lambda: nn.MaxPool2d(2), (2, 8, 5, 6)),
     "wide convolution": (lambda: nn.Conv2d(32, 32, 3), (2, 32, 5, 5)),
-    "few taps": (lambda: nn.ConvTranspose2d(32, 1, 4, 2, 1), (3, 32, 7, 7)),
     "dilated": (lambda: nn.Conv2d(3, 32, 3, dilation=2), (2, 3, 7, 7)),
     "named padding": (lambda: nn.Conv2d(3, 32, 3, padding="same"), (2, 3, 7, 7)),
     "oblong": (lambda: nn.Conv2d(3, 32, 3), (2, 3, 7, 8)),

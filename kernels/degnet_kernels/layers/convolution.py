@@ -112,7 +112,11 @@ class _Passes:
         self.make_maps = Launch(kernels.to_maps_kernel, tiles, **sizes)
         self.make_patches = Launch(kernels.to_patches_kernel, tiles, **sizes)
         self.make_images = Launch(
-            kernels.to_images_kernel, ceil_div(size, PIXELS), size=size, **sizes
+            kernels.to_images_kernel,
+            ceil_div(size, PIXELS),
+            size=size,
+            padding=geometry.padding,
+            **sizes,
         )
         self.make_parts = Launch(kernels.weight_gradient_kernel, groups * spans, span=span, **sizes)
 

@@ -92,15 +92,19 @@ def to_patches_kernel(
     tl.store(patches + taps * count + pixels[None, :], sent, inside & (pixels[None, :] < count))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["padding"])
 def to_images_kernel(
     patches: tl.tensor, images: tl.tensor,
-    count: tl.tensor, size: tl.tensor, GEOMETRY: tl.constexpr, PIXELS: tl.constexpr,
+    count: tl.tensor, size: tl.tensor, padding: tl.tensor, GEOMETRY: tl.constexpr, PIXELS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each image pixel adds up the taps that cover it."""
+    """Each image pixel adds up the taps that cover it.
+
+    With a constant `padding`, LLVM packs y and x into 16 bits each, and ptxas 12.8 drops
+    constants from sums of such pairs.
+    """
     g: tl.constexpr = GEOMETRY
     items = tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)
-    y, x = items // g.size % g.size + g.padding, items % g.size + g.padding
+    y, x = items // g.size % g.size + padding, items % g.size + padding
     plane = items // (g.size * g.size)
     image, group = plane // (g.colours * g.groups), plane // g.colours % g.groups
     total = tl.zeros((PIXELS,), tl.float32)

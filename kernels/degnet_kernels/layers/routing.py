@@ -18,9 +18,7 @@ from degnet_kernels.shortcuts import Table, biased
 MOST_VALUES = 1 << 24
 """Larger tensors fill a GPU whatever the kernel."""
 MOST_LINEAR_WEIGHTS, MOST_LINEAR_ROWS = 1 << 19, 1024
-MOST_COLOURS, MAP_WIDTHS = 4, (16, 32, 64)
-TAPS = range(17, 129)
-"""A layer of 16 taps fails its test on an H100 with Triton 3.6. The cause is not known."""
+MOST_COLOURS, MOST_TAPS, MAP_WIDTHS = 4, 128, (16, 32, 64)
 
 Leaks = Mapping[Tensor | None, float]
 """By a layer's weight, the negative slope of the ReLU that alone takes its output."""
@@ -191,4 +189,4 @@ def _is_plain(input: Tensor, weight: Tensor, dilation: Any) -> bool:
 
 def _is_thin(weight: Tensor, groups: int) -> bool:
     wide, colours = len(weight) // groups, weight.shape[1]
-    return wide in MAP_WIDTHS and colours <= MOST_COLOURS and weight.shape[1:].numel() in TAPS
+    return wide in MAP_WIDTHS and colours <= MOST_COLOURS and weight.shape[1:].numel() <= MOST_TAPS
