@@ -65,7 +65,7 @@ def eagerly() -> Iterator[None]:
 
 
 def uses_layer_kernels(device: torch.device) -> bool:
-    wanted = os.environ.get(LAYERS_SWITCH) == "1" and device.type == "cuda" and not is_eager()
+    wanted = os.environ.get(LAYERS_SWITCH) != "0" and device.type == "cuda" and not is_eager()
     return wanted and _runs_triton(device)
 
 
