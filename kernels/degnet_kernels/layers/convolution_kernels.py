@@ -94,8 +94,8 @@ def to_patches_kernel(
 
 @triton.jit(do_not_specialize=["padding"])
 def to_images_kernel(
-    patches: tl.tensor, images: tl.tensor,
-    count: tl.tensor, size: tl.tensor, padding: tl.tensor, GEOMETRY: tl.constexpr, PIXELS: tl.constexpr,
+    patches: tl.tensor, images: tl.tensor, count: tl.tensor, size: tl.tensor, padding: tl.tensor,
+    GEOMETRY: tl.constexpr, PIXELS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each image pixel adds up the taps that cover it.
 
