@@ -57,7 +57,9 @@ def test_sizes_just_past_a_small_tile(backend, name, n, m, width):
 
 @both_functions
 @both_distances
-@pytest.mark.parametrize("sizes", [(2, 40, 300, 33), (1, 9, 260, 130), (5, 50, 7, 300)])
+@pytest.mark.parametrize(
+    "sizes", [(2, 40, 300, 33), (2, 90, 300, 15), (1, 9, 260, 130), (5, 50, 7, 300)]
+)
 def test_torch_chunks_join_up(torch_backend, name, weighted, sizes):
     batch, n, m, width = sizes
     x, y = rows(batch, n, width), rows(batch, m, width)

@@ -119,7 +119,7 @@ class _Chunk(NamedTuple):
 
 
 def _one_chunk(x: Tensor, y: Tensor, with_spare: bool) -> _Chunk | None:
-    """All pairs at once, if they nearly fit: cutting and adding up would double the time."""
+    """All pairs at once, if they nearly fit: cutting them up costs more than it saves."""
     m, width = y.shape[1:]
     if width < LONG_AXIS or x.numel() * m * (1 + with_spare) > 2 * chunk_elements(x):
         return None
